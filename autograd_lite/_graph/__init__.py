@@ -1,0 +1,1 @@
+"""The recorded graph, its backward pass, and `Program`, a recorded list of primitives."""

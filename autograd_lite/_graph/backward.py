@@ -1,0 +1,148 @@
+"""The one reverse pass.
+
+Values may be arrays (the ordinary case), or tensors of a lower level, in which case the pass is
+itself recorded: that gives higher derivatives, compiled steps and formulas.
+"""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
+
+import numpy as np
+
+from autograd_lite._graph.mode import mode
+from autograd_lite._graph.node import OUTPUT, Node
+from autograd_lite._ops.elementwise import cast, conjugate, zero_wins
+from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Interceptor, Rule, Value
+from autograd_lite._ops.reductions import reduced_shape, sum_to_shape
+from autograd_lite.errors import GradientError
+
+
+@np.errstate(all="ignore")
+def backward(
+    seeds: Iterable[tuple[Node, Value]], keep: Callable[[Node], bool], retain_graph: bool
+) -> dict[Node, Value]:
+    """Send each seed gradient back from its node, and return the gradients of the nodes to `keep`.
+
+    Later nodes go first, so a node's gradient is complete when its turn comes.
+    """
+    pending = _Pending()
+    for node, g in seeds:
+        pending.add(node, _conjugated(g))
+    results = {}
+    observers = mode.observers
+    heap, totals, add = pending.heap, pending.totals, pending.add
+    while heap:
+        node = heappop(heap)[1]
+        g, op = totals.pop(node), node.op
+        if keep(node):
+            results[node] = _conjugated(g)
+        gradients: Sequence[Value] = ()
+        if op is None:
+            pass
+        elif node.saved is None:
+            raise GradientError(
+                "backward: an earlier backward() has freed this part of the graph. Pass "
+                "retain_graph=True to that call, compute the value again, or, if it is carried "
+                "over from an earlier step, cut it loose with .detach()."
+            )
+        elif op is OUTPUT:
+            pending.add_output(node.inputs[0], node.options["index"], g)
+        elif op.accumulate and not observers and pending.add_in_place(node, op.accumulate, g):
+            pass
+        else:
+            gradients = pull_back(node, g)
+            for source, gradient in zip(node.inputs, gradients):  # noqa: B905
+                if gradient is not None:
+                    add(source, gradient)
+        for observer in observers:
+            observer.backward(node, g, gradients)
+        if not retain_graph:
+            node.saved = None
+    return results
+
+
+def pull_back(node: Node, g: Value) -> list[Value]:
+    """The gradient of each of a node's inputs (None where none is wanted), given its output's."""
+    op = node.op
+    assert op is not None
+    if op.multiple:
+        g = tuple(
+            np.zeros(shape, dtype) if part is None and dtype.kind in "fc" else part
+            for part, shape, dtype in zip(g, node.shape, node.dtype, strict=True)
+        )
+    elif op.family is REDUCTION and not node.options["keepdims"] and node.shape:
+        node, g = _with_keepdims(node, g)
+    joint = op.backward and op.backward(g, node)
+    gradients = []
+    for position, wanted in enumerate(node.wanted):
+        gradient = None
+        if wanted and joint:
+            gradient = joint[position]
+        elif wanted and (rule := op.rules[position]):
+            gradient = rule(g, node)
+            if rule.saves and op.family is ELEMENTWISE:
+                gradient = zero_wins(g, gradient)
+        if gradient is not None:
+            source = node.inputs[position]
+            if gradient.shape != source.shape:
+                gradient = sum_to_shape(gradient, source.shape)
+            if gradient.dtype != source.dtype:
+                gradient = cast(gradient, source.dtype)
+        gradients.append(gradient)
+    return gradients
+
+
+def _with_keepdims(node: Node, g: Value) -> tuple[Node, Value]:
+    """A reduction's node and gradient, as if it had kept its axes."""
+    shape = reduced_shape(node.inputs[0].shape, node.options["axis"], keepdims=True)
+    if node.saved and node.saved[-1] is not None:
+        saved = [*node.saved[:-1], node.saved[-1].reshape(shape)]
+        node = copy.copy(node)
+        node.saved = saved
+    return node, g.reshape(shape)
+
+
+def _conjugated(g: Value) -> Value:
+    """Rules carry no conjugates; taking them at both ends gives PyTorch's complex gradients."""
+    return conjugate(g) if g.dtype.kind == "c" else g
+
+
+class _Pending:
+    """The gradients that have arrived so far, for the nodes that wait for their turn."""
+
+    def __init__(self) -> None:
+        self.heap: list[tuple[int, Node]] = []
+        self.totals: dict[Node, Value] = {}
+        self._writable: set[Node] = set()  # nodes whose total is an array that we made
+
+    def add(self, node: Node, g: Value) -> None:
+        total = self.totals.get(node)
+        if total is None:
+            heappush(self.heap, (node.order, node))
+            self.totals[node] = g
+        else:
+            self.totals[node] = total + g
+            self._writable.discard(node)
+
+    def add_output(self, node: Node, index: int, g: Value) -> None:
+        if node not in self.totals:
+            self.add(node, [None] * len(node.shape))
+        self.totals[node][index] = g
+
+    def add_in_place(self, node: Node, rule: Rule, g: Value) -> bool:
+        """Add a mostly zero gradient without building it, if everything is a plain array.
+
+        This keeps a loop that reads a long tensor piece by piece linear in its length.
+        """
+        source = node.inputs[0]
+        total = self.totals.get(source)
+        if any(isinstance(value, Interceptor) for value in (g, total, *(node.saved or ()))):
+            return False
+        if total is None:
+            self.add(source, np.zeros(source.shape, source.dtype))
+        elif source not in self._writable:
+            self.totals[source] = np.array(total, order="C")
+        self._writable.add(source)
+        rule(g, node)(self.totals[source])
+        return True

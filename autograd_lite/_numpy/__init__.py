@@ -1,0 +1,8 @@
+"""NumPy's functions as compositions of the primitives. Importing this registers them.
+
+A composition takes arrays and tensors of any level, and calls primitives or plain `np.foo`.
+"""
+
+from autograd_lite._numpy import indexing, products, reductions, shapes, ufuncs
+
+__all__ = ["indexing", "products", "reductions", "shapes", "ufuncs"]

@@ -1,0 +1,1 @@
+"""The primitives, one file per family. They work on plain arrays and know no `Tensor`."""

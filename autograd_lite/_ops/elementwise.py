@@ -1,0 +1,190 @@
+"""Arithmetic, comparisons and the activations: primitives that work element by element."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from autograd_lite._ops.op import ELEMENTWISE, Op, Value, dtype_of
+
+
+def _is_complex(x: Value) -> bool:
+    return dtype_of(x).kind == "c"
+
+
+add = Op("add", np.add, ELEMENTWISE, [lambda g: g, lambda g: g], formula="{a} + {b}")
+subtract = Op(
+    "subtract", np.subtract, ELEMENTWISE, [lambda g: g, lambda g: -g], formula="{a} - {b}"
+)
+negative = Op("negative", np.negative, ELEMENTWISE, [lambda g: -g], formula="-{x}")
+multiply = Op(
+    "multiply",
+    np.multiply,
+    ELEMENTWISE,
+    [lambda g, b: g * b, lambda g, a: g * a],
+    formula="{a} * {b}",
+)
+# -g * a / b**2 would overflow where b is large and the quotient is not.
+divide = Op(
+    "divide",
+    np.divide,
+    ELEMENTWISE,
+    [lambda g, b: g / b, lambda g, b, out: -(g / b) * out],
+    formula="{a} / {b}",
+)
+
+
+def _power_base_rule(g: Value, a: Value, b: Value) -> Value:
+    if isinstance(b, int | float):
+        return np.zeros_like(g) if b == 0 else g * (b * (a if b == 2 else a ** (b - 1)))
+    # a ** 0 is constant, also at a = 0, where a ** -1 is infinite.
+    return g * (b * where((b == 0) & (a == 0), 1, a) ** (b - 1.0))
+
+
+def _power_exponent_rule(g: Value, a: Value, out: Value) -> Value:
+    base = astype(where(a == 0, 1, a), dtype=out.dtype)
+    return g * (out * log(base))
+
+
+power = Op(
+    "power",
+    lambda a, b: np.asarray(a) ** b if type(a) is np.ndarray else np.power(a, b),
+    ELEMENTWISE,
+    [_power_base_rule, _power_exponent_rule],
+    formula="{a} ** {b}",
+)
+
+exp = Op("exp", np.exp, ELEMENTWISE, [lambda g, out: g * out])
+log = Op("log", np.log, ELEMENTWISE, [lambda g, x: g / x])
+log1p = Op("log1p", np.log1p, ELEMENTWISE, [lambda g, x: g / (1 + x)])
+sqrt = Op("sqrt", np.sqrt, ELEMENTWISE, [lambda g, out: g / (2 * out)])
+tanh = Op("tanh", np.tanh, ELEMENTWISE, [lambda g, out: g * (1 - out * out)])
+
+
+@np.errstate(over="ignore")  # exp(1000) is infinite, and 1 / inf is the right answer
+def _sigmoid(x: Value) -> Value:
+    return 1 / (1 + np.exp(-1.0 * x))
+
+
+sigmoid = Op("sigmoid", _sigmoid, ELEMENTWISE, [lambda g, out: g * (out * (1 - out))])
+relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: g * (out > 0)])
+
+
+def _sign_rule(g: Value, x: Value, out: Value) -> Value:
+    if not _is_complex(x):
+        return np.zeros_like(g)
+    # Only the phase moves: d(out) = 1j * out * imag(dx / x).
+    return where(x == 0, 0, 1j * imag(g * out) / where(x == 0, 1, x))
+
+
+sign = Op("sign", np.sign, ELEMENTWISE, [_sign_rule])
+absolute = Op(
+    "abs",
+    np.absolute,
+    ELEMENTWISE,
+    [lambda g, x: g * (conjugate(sign(x)) if _is_complex(x) else sign(x))],
+)
+
+
+def _winner_share(g: Value, wins: Value, ties: Value) -> Value:
+    return where(ties, g * 0.5, g * wins)
+
+
+maximum = Op(
+    "maximum",
+    np.maximum,
+    ELEMENTWISE,
+    [
+        lambda g, a, b: _winner_share(g, ~less(a, b), equal(a, b)),
+        lambda g, a, b: _winner_share(g, ~less(b, a), equal(a, b)),
+    ],
+)
+minimum = Op(
+    "minimum",
+    np.minimum,
+    ELEMENTWISE,
+    [
+        lambda g, a, b: _winner_share(g, ~less(b, a), equal(a, b)),
+        lambda g, a, b: _winner_share(g, ~less(a, b), equal(a, b)),
+    ],
+)
+where = Op(
+    "where",
+    np.where,
+    ELEMENTWISE,
+    [
+        None,
+        lambda g, condition: where(condition, g, 0),
+        lambda g, condition: where(condition, 0, g),
+    ],
+    operands="condition a b",
+)
+
+astype = Op("astype", lambda x, dtype: np.asarray(x).astype(dtype), ELEMENTWISE, [lambda g: g])
+stop_gradient = Op("stop_gradient", lambda x: x, ELEMENTWISE, formula="{x}")
+conjugate = Op("conj", np.conjugate, ELEMENTWISE, [lambda g: conjugate(g)])
+real = Op("real", np.real, ELEMENTWISE, [lambda g: g])
+imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j])
+
+
+def _zero_wins(g: Value, product: Value) -> Value:
+    flat = np.ravel(product, order="K")
+    total = flat.dot(flat)  # the cheapest way to learn that there is no NaN
+    if total == total and np.shape(g) == product.shape:
+        return product
+    return np.where(np.isnan(product) & (g == 0), 0, product)
+
+
+# A gradient that is exactly zero stays zero when it meets an infinite or NaN local derivative.
+# Only the NaNs are replaced: masking every g == 0 would break second derivatives.
+zero_wins = Op(
+    "zero_wins",
+    _zero_wins,
+    ELEMENTWISE,
+    [None, lambda g, cotangent, product: where(isnan(product) & (cotangent == 0), 0, g)],
+    operands="cotangent product",
+    formula="{product}",
+)
+
+
+def _no_gradient(ufunc: Callable[..., Value], symbol: str | None = None) -> Op:
+    operands = "a b" if ufunc.nin == 2 else "x"  # type: ignore[attr-defined]
+    formula = symbol and (f"{{a}} {symbol} {{b}}" if operands == "a b" else f"{symbol}{{x}}")
+    return Op(ufunc.__name__, ufunc, ELEMENTWISE, operands=operands, formula=formula)
+
+
+equal = _no_gradient(np.equal, "==")
+not_equal = _no_gradient(np.not_equal, "!=")
+less = _no_gradient(np.less, "<")
+less_equal = _no_gradient(np.less_equal, "<=")
+greater = _no_gradient(np.greater, ">")
+greater_equal = _no_gradient(np.greater_equal, ">=")
+bitwise_and = _no_gradient(np.bitwise_and, "&")
+bitwise_or = _no_gradient(np.bitwise_or, "|")
+bitwise_xor = _no_gradient(np.bitwise_xor, "^")
+invert = _no_gradient(np.invert, "~")
+left_shift = _no_gradient(np.left_shift, "<<")
+right_shift = _no_gradient(np.right_shift, ">>")
+isnan = _no_gradient(np.isnan)
+isinf = _no_gradient(np.isinf)
+isfinite = _no_gradient(np.isfinite)
+
+
+def _require(x: Value, ok: Value, error: Callable[[np.ndarray], Exception]) -> Value:
+    if not np.all(ok):
+        raise error(np.asarray(x)[~np.asarray(ok)])
+    return x
+
+
+# Passes `x` on if `ok` (of the same shape) holds everywhere, and otherwise raises
+# `error(the offending values)`. Unlike an `if`, it also works inside `compile` and `vmap`.
+require = Op(
+    "require", _require, ELEMENTWISE, [lambda g: g, None], operands="x ok", formula="{x}",
+    effectful=True,
+)  # fmt: skip
+
+
+def cast(x: Value, dtype: np.dtype) -> Value:
+    """`x` as `dtype`, keeping the real part if that is a real type."""
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        x = real(x)
+    return x if x.dtype == dtype else astype(x, dtype=dtype)

@@ -1,0 +1,191 @@
+"""`Op`: one record that defines a primitive for every part of the engine."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from autograd_lite.errors import ShapeError
+
+Value: TypeAlias = Any
+"""An array, a Python or NumPy scalar, or a tensor of any level."""
+Shape: TypeAlias = tuple[int, ...]
+Options: TypeAlias = dict[str, Any]
+
+
+class Family(enum.Enum):
+    """What a group of primitives has in common. The transforms derive their rules from it."""
+
+    ELEMENTWISE = enum.auto()  # operands broadcast; a rule is g times a local derivative
+    LINEAR = enum.auto()  # linear in all the operands that have a rule, taken together
+    BILINEAR = enum.auto()  # linear in each of two operands
+    REDUCTION = enum.auto()  # takes axis (a tuple) and keepdims; rules see g and out with keepdims
+    GENERAL = enum.auto()
+
+
+ELEMENTWISE, LINEAR, BILINEAR, REDUCTION, GENERAL = Family
+
+
+class Interceptor:
+    """A value that takes over the primitives that are applied to it."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _intercept(op: Op, operands: Sequence[Value], options: Options) -> Value:
+        raise NotImplementedError
+
+
+class Rule:
+    """A derivative rule. The names of its parameters after `g` say what it needs.
+
+    They may be an operand's name, `<operand>_shape`, `out` or an option's name. A rule for all
+    operands at once may also ask for `operands`, `shapes` and `wanted` (a flag per operand).
+    """
+
+    __slots__ = ("function", "getters", "saves", "saves_all")
+
+    def __init__(self, function: Callable[..., Value], operands: Sequence[str]) -> None:
+        code = function.__code__
+        names = code.co_varnames[1 : code.co_argcount]
+        self.function = function
+        self.getters = [_getter(name, operands) for name in names]
+        # Positions in a node's `saved`, whose last entry is the output.
+        self.saves = [operands.index(name) for name in names if name in operands]
+        self.saves += [-1] * ("out" in names)
+        self.saves_all = "operands" in names
+
+    def __call__(self, g: Value, node: Any) -> Value:
+        return self.function(g, *[get(node) for get in self.getters])
+
+
+def _getter(name: str, operands: Sequence[str]) -> Callable[[Any], Any]:
+    if name in operands or name == "out":
+        position = -1 if name == "out" else operands.index(name)
+        return lambda node: node.saved[position]
+    if name.removesuffix("_shape") in operands:
+        position = operands.index(name.removesuffix("_shape"))
+        return lambda node: shape_of(node.inputs[position])
+    if name == "operands":
+        return lambda node: node.saved[:-1]
+    if name == "shapes":
+        return lambda node: [shape_of(source) for source in node.inputs]
+    if name == "wanted":
+        return lambda node: node.wanted
+    return lambda node: node.options[name]
+
+
+class Op:
+    """A primitive. Call it with arrays to compute, or with tensors to compute and record.
+
+    Args:
+        name: What errors and drawings call it.
+        forward: `forward(*operands, **options)` on plain arrays. It never writes to an operand.
+        family: See `Family`.
+        rules: One `Rule` function per operand, or None for an operand that has no gradient. Rules
+            are NumPy expressions that also run on tensors, and they carry no conjugates. The pass
+            sums a result back to its operand's shape and casts it to its dtype.
+        operands: The operands' names, if not "x" or "a b".
+        backward: In place of `rules`, one rule that returns a gradient (or None) per operand.
+        formula: For display: a format string over the operands' and options' names.
+        infer: `infer(*operands, **options)` gives the output's (shape, dtype) from theirs alone.
+            Without it or a family that implies it, recording runs `forward` to find out.
+        batch: The rule for `vmap`, where the family implies none.
+        hint: `hint(*shapes, **options)` says what is wrong with shapes that `forward` refused.
+        accumulate: A `Rule` function `(g, ...)` that returns `add(total)`, which adds the first
+            operand's gradient to an array in place, for gradients that are mostly zeros.
+        composite: `forward` is itself written with primitives, so it can run on tensors.
+        multiple: `forward` returns a tuple; `g` and `out` are tuples, `infer` returns a list.
+        view: NumPy would return a view of the first operand.
+        effectful: It raises or acts on the world, so a compiler keeps every call, in order.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        forward: Callable[..., Value],
+        family: Family = GENERAL,
+        rules: Sequence[Callable[..., Value] | None] = (),
+        *,
+        operands: str | None = None,
+        backward: Callable[..., Sequence[Value]] | None = None,
+        formula: str | None = None,
+        infer: Callable[..., Any] | None = None,
+        batch: Callable[..., Value] | None = None,
+        hint: Callable[..., str | None] | None = None,
+        accumulate: Callable[..., Callable[[np.ndarray], None]] | None = None,
+        composite: bool = False,
+        multiple: bool = False,
+        view: bool = False,
+        effectful: bool = False,
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.family = family
+        self.operands = (operands or ("a b" if len(rules) == 2 else "x")).split()
+        self.rules = [rule and Rule(rule, self.operands) for rule in rules]
+        self.backward = backward and Rule(backward, self.operands)
+        self.accumulate = accumulate and Rule(accumulate, self.operands)
+        self.differentiable = backward is not None or any(rules)
+        self.formula = formula
+        self.infer = infer
+        self.batch = batch
+        self.hint = hint or (_broadcast_hint if family is ELEMENTWISE else None)
+        self.composite = composite
+        self.multiple = multiple
+        self.view = view
+        self.effectful = effectful
+
+    def __repr__(self) -> str:
+        return f"Op({self.name})"
+
+    def __call__(self, *operands: Value, **options: Any) -> Value:
+        for operand in operands:
+            if isinstance(operand, Interceptor):
+                return operand._intercept(self, operands, options)
+        return self.run(operands, options)
+
+    def run(self, arrays: Sequence[Value], options: Options) -> Value:
+        """Compute on plain arrays."""
+        try:
+            return self.forward(*arrays, **options)
+        except ValueError:
+            self.check_shapes(arrays, options)
+            raise
+
+    def check_shapes(self, operands: Sequence[Value], options: Options) -> None:
+        """Raise a `ShapeError` if `hint` finds fault with the operands' shapes."""
+        problem = self.hint and self.hint(*map(shape_of, operands), **options)
+        if problem:
+            raise ShapeError(f"{self.name}: {problem}") from None
+
+
+def shape_of(value: Value) -> Shape:
+    """The shape of an array or tensor, or () for a Python scalar."""
+    return getattr(value, "shape", ())
+
+
+def dtype_of(*values: Value) -> np.dtype:
+    """The dtype that the values promote to. Python scalars never widen it."""
+    return np.result_type(*[getattr(value, "dtype", value) for value in values])
+
+
+def _broadcast_hint(*shapes: Shape, **options: Any) -> str | None:
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        problem = (
+            f"shapes {' and '.join(map(str, shapes))} do not broadcast: counted from the last "
+            "axis, sizes must be equal or 1."
+        )
+        short, long = sorted(shapes[-2:], key=len)
+        if short and short == long[::-1]:
+            return f"{problem} One is the other's transpose: is a .T missing?"
+        if short and short == long[: len(short)]:
+            column = short + (1,) * (len(long) - len(short))
+            return f"{problem} To line up the first axes, reshape {short} to {column}."
+        return f"{problem} Reshape one of them, or use @ if you meant a matrix product."
+    return None

@@ -1,0 +1,58 @@
+"""The matrix product, of operands with two or more axes whose leading axes broadcast."""
+
+import math
+
+import numpy as np
+
+from autograd_lite._ops.op import BILINEAR, Op, Shape, Value, dtype_of
+
+
+def as_rows(x: Value) -> Value:
+    """`x` as one matrix, with all its leading axes merged."""
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
+        return (as_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
+    return a @ b
+
+
+def _right_rule(g: Value, a: Value, b_shape: Shape) -> Value:
+    return as_rows(a).mT @ as_rows(g) if len(b_shape) == 2 else a.mT @ g
+
+
+def _infer(a: Value, b: Value) -> tuple[Shape, np.dtype]:
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return (*stack, a.shape[-2], b.shape[-1]), dtype_of(a, b)
+
+
+def matmul_hint(a: Shape, b: Shape) -> str | None:
+    """What is wrong with multiplying these shapes, which may also be vectors'."""
+    if not a or not b:
+        return f"shapes {a} and {b}: a scalar has no matrix product. Use * to scale."
+    inner = b[-2] if len(b) > 1 else b[0]
+    if a[-1] != inner:
+        if a[-1] == b[-1]:
+            fix = "Transpose the right operand: a @ b.T."
+        elif len(a) > 1 and a[-2] == inner:
+            fix = "Transpose the left operand: a.T @ b."
+        elif len(a) > 1 and a[-2] == b[-1]:
+            fix = "Swap the operands: b @ a."
+        else:
+            fix = "Check the layer's input size."
+        return f"cannot multiply {a} by {b}: {a[-1]} columns against {inner} rows. {fix}"
+    if any(1 != i != j != 1 for i, j in zip(a[-3::-1], b[-3::-1], strict=False)):
+        return f"the batch axes of {a} and {b} do not broadcast: sizes must be equal or 1."
+    return None
+
+
+matmul = Op(
+    "matmul",
+    _matmul,
+    BILINEAR,
+    [lambda g, b: g @ b.mT, _right_rule],
+    formula="{a} @ {b}",
+    infer=_infer,
+    hint=matmul_hint,
+)

@@ -1,0 +1,77 @@
+"""Primitives that collapse axes. `axis` is a sorted tuple of non-negative axes."""
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import cast, isnan, where
+from autograd_lite._ops.op import GENERAL, REDUCTION, Op, Shape, Value
+from autograd_lite._ops.shapes import broadcast_to, reshape
+
+
+def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
+    """The shape that is left after reducing `axis`."""
+    if keepdims:
+        return tuple([1 if i in axis else size for i, size in enumerate(shape)])
+    return tuple([size for i, size in enumerate(shape) if i not in axis])
+
+
+sum_ = Op(
+    "sum",
+    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    REDUCTION,
+    [lambda g, x_shape: broadcast_to(g, shape=x_shape)],
+)
+
+
+def _share_among_ties(g: Value, x: Value, out: Value, axis: tuple[int, ...]) -> Value:
+    winners = (x == out) | isnan(x)
+    count = sum_(cast(winners, g.dtype), axis=axis, keepdims=True)
+    return where(winners, g / count, 0)
+
+
+def _empty_hint(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> str | None:
+    empty = [i for i in axis if shape[i] == 0]
+    return f"axis {empty[0]} of shape {shape} is empty, so it has no extreme." if empty else None
+
+
+max_ = Op(
+    "max",
+    lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
+    REDUCTION,
+    [_share_among_ties],
+    hint=_empty_hint,
+)
+min_ = Op(
+    "min",
+    lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
+    REDUCTION,
+    [_share_among_ties],
+    hint=_empty_hint,
+)
+
+
+def _first_position(extreme: Op) -> Op:
+    def forward(x: Value, axis: int) -> Value:
+        if isinstance(x, np.ndarray):
+            return getattr(x, f"arg{extreme.name}")(axis)
+        size = x.shape[axis]
+        positions = np.arange(size).reshape((size,) + (1,) * (x.ndim - axis - 1))
+        winners = (x == extreme(x, axis=(axis,), keepdims=True)) | isnan(x)
+        return min_(where(winners, positions, size), axis=(axis,), keepdims=False)
+
+    return Op(f"arg{extreme.name}", forward, GENERAL, composite=True)
+
+
+argmax = _first_position(max_)
+argmin = _first_position(min_)
+
+
+def sum_to_shape(x: Value, shape: Shape) -> Value:
+    """Undo broadcasting: add up `x` over the axes that `shape` lacks or has as 1."""
+    extra = x.ndim - len(shape)
+    if extra >= 0:
+        stretched = [i for i, size in enumerate(shape, extra) if size == 1 and x.shape[i] != 1]
+        if extra or stretched:
+            x = sum_(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
+        if extra and stretched:
+            x = reshape(x, shape=x.shape[extra:])
+    return x if x.shape == shape else broadcast_to(x, shape=shape)

@@ -1,0 +1,108 @@
+"""Primitives that rearrange elements without changing them."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
+from autograd_lite._ops.op import LINEAR, Op, Shape, Value, dtype_of
+
+
+def _reshape_hint(old: Shape, shape: Shape) -> str:
+    return (
+        f"cannot turn {old}, which has {math.prod(old)} elements, into {shape}. "
+        "The sizes must multiply to the same number; one of them may be -1."
+    )
+
+
+reshape = Op(
+    "reshape",
+    lambda x, shape: np.asarray(x).reshape(shape),
+    LINEAR,
+    [lambda g, x_shape: reshape(g, shape=x_shape)],
+    formula="{x}.reshape({shape})",
+    hint=_reshape_hint,
+    view=True,
+)
+
+
+def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+    """The axes of the transposition that undoes `axes`."""
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+transpose = Op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    LINEAR,
+    [lambda g, axes: transpose(g, axes=inverse_permutation(axes))],
+    formula="{x}.transpose({axes})",
+    view=True,
+)
+
+
+def _broadcast_to(x: Value, shape: Shape) -> np.ndarray:
+    x = np.asarray(x)
+    if x.size == 1 and x.ndim <= len(shape):  # several times faster than the general way
+        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
+broadcast_to = Op(
+    "broadcast_to",
+    _broadcast_to,
+    LINEAR,
+    [lambda g: g],
+    hint=lambda old, shape: f"cannot stretch {old} to {shape}: only axes of size 1 can grow.",
+    view=True,
+)
+
+
+def _split_gradient(g: Value, shapes: list[Shape], wanted: list[bool], axis: int) -> list[Value]:
+    ends = accumulate(shape[axis] for shape in shapes)
+    return [
+        slice_(g, key=along(axis, slice(end - shape[axis], end))) if want else None
+        for shape, end, want in zip(shapes, ends, wanted, strict=True)
+    ]
+
+
+def _concatenate_hint(*shapes: Shape, axis: int) -> str | None:
+    for shape in shapes:
+        if len(shape) != len(shapes[0]) or any(
+            a != b for i, (a, b) in enumerate(zip(shape, shapes[0], strict=True)) if i != axis
+        ):
+            return (
+                f"shapes {shapes[0]} and {shape} must agree on every axis but {axis}. "
+                "Pass the axis on which they differ, or reshape one of them."
+            )
+    return None
+
+
+def _infer_concatenate(*parts: Value, axis: int) -> tuple[Shape, np.dtype]:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return tuple(shape), dtype_of(*parts)
+
+
+concatenate = Op(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    LINEAR,
+    backward=_split_gradient,
+    infer=_infer_concatenate,
+    hint=_concatenate_hint,
+)
+
+
+def pad_with(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0) -> Value:
+    """`x` with `widths[axis]` = (before, after) elements of value `fill` around it."""
+    from_inside = zip(x.shape, widths, strict=True)
+    shape = tuple(before + size + after for size, (before, after) in from_inside)
+    if shape == x.shape:
+        return x
+    key = tuple(slice(w[0], w[0] + size) for size, w in zip(x.shape, widths, strict=True))
+    if fill == 0:
+        return unslice(x, key=key, shape=shape)
+    return set_slice(broadcast_to(np.array(fill, x.dtype), shape=shape), x, key=key)

@@ -1,0 +1,62 @@
+"""Softmax and its relatives, shifted by the maximum so that no exponential overflows."""
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import exp, isfinite, log, stop_gradient, where
+from autograd_lite._ops.op import GENERAL, REDUCTION, Op, Value
+from autograd_lite._ops.reductions import max_, reduced_shape, sum_
+
+Axes = tuple[int, ...]
+
+
+def _total(x: Value, axis: Axes) -> Value:
+    return sum_(x, axis=axis, keepdims=True)
+
+
+def _peak(x: Value, axis: Axes) -> Value:
+    """The largest element where that is finite. Any shift gives the same result."""
+    if x.size == 0:
+        return _total(x, axis)
+    peak = max_(stop_gradient(x), axis=axis, keepdims=True)
+    return where(isfinite(peak), peak, 0)
+
+
+def _softmax(x: Value, axis: Axes) -> Value:
+    weights = exp(x - _peak(x, axis))
+    return weights * (1 / _total(weights, axis))
+
+
+def _log_softmax(x: Value, axis: Axes) -> Value:
+    shifted = x - _peak(x, axis)
+    return shifted - log(_total(exp(shifted), axis))
+
+
+@np.errstate(divide="ignore", over="ignore")  # all -inf gives -inf, and one inf gives inf
+def _logsumexp(x: Value, axis: Axes, keepdims: bool) -> Value:
+    peak = _peak(x, axis)
+    out = log(_total(exp(x - peak), axis)) + peak
+    return out.reshape(reduced_shape(x.shape, axis, keepdims))
+
+
+softmax = Op(
+    "softmax",
+    _softmax,
+    GENERAL,
+    [lambda g, out, axis: out * (g - _total(g * out, axis))],
+    composite=True,
+)
+log_softmax = Op(
+    "log_softmax",
+    _log_softmax,
+    GENERAL,
+    [lambda g, out, axis: g - exp(out) * _total(g, axis)],
+    composite=True,
+)
+# exp(x - out) would lose digits where x is large; an element at -inf has no influence.
+logsumexp = Op(
+    "logsumexp",
+    _logsumexp,
+    REDUCTION,
+    [lambda g, x, axis: where(x == -np.inf, 0, g * softmax(x, axis=axis))],
+    composite=True,
+)

@@ -1,0 +1,1 @@
+"""`Tensor`, and the one `apply` through which every operation passes."""

@@ -1,0 +1,568 @@
+"""`Tensor`, `apply`, and the reverse-mode trace that records the graph.
+
+A tensor belongs to a `Trace` and wraps a value of a lower level. Ordinary tensors belong to `TAPE`
+(level 0) and wrap an array. Each transform makes a trace of a higher level, and a `Recorder` slips
+in below the tape. `apply` hands an operation to the highest trace among its operands, which unwraps
+its own tensors, applies the operation again to what was inside, and wraps the result.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Self
+from weakref import ref
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import DTypeLike
+
+from autograd_lite._graph.backward import backward
+from autograd_lite._graph.mode import mode, next_level, setting
+from autograd_lite._graph.node import OUTPUT, Constant, Node
+from autograd_lite._ops.elementwise import astype, cast, stop_gradient
+from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
+from autograd_lite._tensor.methods import ArrayMethods
+from autograd_lite._tensor.overrides import OVERRIDES
+from autograd_lite._tensor.views import View
+from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
+
+SCALARS = (float, int, bool, complex)
+UNREAD: Any = object()
+"""The `_grad` of a recorder's shadow tensor until the recorded function reads or sets it."""
+
+
+class Tensor(ArrayMethods):
+    """An array that records how it was computed, so that gradients can flow back through it.
+
+    A tensor is a cell that holds an array which never changes: assignment puts a new array in the
+    cell. So no write can corrupt what an earlier operation saved.
+
+    >>> W = Tensor([[1.0, -2.0]], requires_grad=True, name="W")
+    >>> loss = (W @ np.array([[3.0], [4.0]])).sum()
+    >>> loss.backward()
+    >>> W.grad.numpy()
+    array([[3., 4.]])
+    """
+
+    __slots__ = ("__weakref__", "_grad", "_layout", "_name", "_node", "_trace", "_view")
+    _trace: Trace
+    _node: Node | None
+    _grad: Tensor | None
+    _view: View | None
+    _name: str | None
+    _layout: str | None  # the layout of the convolution that this came from, to catch a mix-up
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = False,
+        name: str | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        if isinstance(data, Tensor):
+            if not requires_grad:
+                data._refuse_to_drop_gradient("Tensor(t)", "t.copy(), or t.detach() to drop it")
+            data = data.detach()
+            data = data if dtype is None else cast(data, np.dtype(dtype))
+        else:
+            array = as_array(data, dtype).copy(order="K")
+            typed = dtype is not None or isinstance(data, ndarray | np.generic)
+            if requires_grad and not typed and array.dtype.kind in "iub":
+                array = array.astype(np.float64)
+            data = wrap(array)
+        self._data, self._trace, self._layout = data._data, data._trace, None
+        self._node = self._grad = self._view = None
+        self._name = None if name is None else str(name)
+        if requires_grad:
+            self.requires_grad = True
+
+    def _current(self) -> Tensor:
+        """The cell to read or write (a recorder has its own), with stale links refreshed."""
+        if mode.recorder is not None and type(self._data) is ndarray and self._trace is TAPE:
+            self = mode.recorder.shadow(self)
+        while self._trace.finished:  # it has outlived its transform
+            self._become(wrap(self._trace.lower(self)))
+            self._view = None
+        view = self._view
+        if view is not None and (root := view.root._current())._data is not view.seen:
+            if view.steps_since_copy() is None:
+                with setting(paused=view.paused):
+                    self._become(view.read(root) if view.path else root.detach())
+                self._view = view._replace(seen=root._data)
+            else:
+                self._view = None
+        return self
+
+    # Reading
+
+    def _array(self) -> ndarray:
+        """The plain array inside, not a copy."""
+        value: Any = self
+        while isinstance(value, Tensor):
+            value = value._current()
+            value = value._trace.lower(value)
+        return np.asarray(value)
+
+    def _refuse_to_drop_gradient(self, conversion: str, instead: str) -> None:
+        value: Any = self
+        while isinstance(value, Tensor):
+            value = value._current()
+            if value._trace.carries_gradient(value):
+                raise GradientError(
+                    f"{conversion} would silently drop this tensor's gradient. Use {instead}."
+                )
+            value = value._trace.lower(value) if value._trace.readable else None
+
+    def numpy(self) -> ndarray:
+        """The values, as an array of their own."""
+        return self._array().copy()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        data = self._data
+        if type(data) is not ndarray or self._view is not None or mode.recorder is not None:
+            data = self._array()
+        if data.size != 1:
+            raise ShapeError(f"item: shape {data.shape} is not one element. Use .numpy().")
+        return data.item()
+
+    def tolist(self) -> Any:
+        """The values, as nested lists."""
+        return self._array().tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> ndarray:
+        self._refuse_to_drop_gradient(
+            "Converting to a NumPy array",
+            ".numpy() or .item() for the values alone, np.stack([t1, t2]) in place of "
+            "np.array([t1, t2]), and a Tensor as the target of an assignment",
+        )
+        if copy is False:
+            raise ValueError("a Tensor cannot be read as an array without a copy")
+        return np.array(self._array(), dtype)
+
+    def _number(self, conversion: str) -> Any:
+        self._refuse_to_drop_gradient(
+            f"{conversion}, which math functions and array[i] = t also call,",
+            ".item() or .numpy() for the value alone, or NumPy's functions, such as np.exp(t)",
+        )
+        return self.item()
+
+    def __float__(self) -> Any:
+        return float(self._number("float(t)"))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("complex(t)"))
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.ndim:
+            raise UnsupportedError("only a 0-d integer tensor can stand for a Python integer")
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self._array())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec or not self.ndim else str(self)
+
+    def __repr__(self) -> str:
+        kind = type(self).__name__
+        value: Any = self
+        while isinstance(value, Tensor) and (value := value._current())._trace.readable:
+            value = value._trace.lower(value)
+        if isinstance(value, Tensor):
+            parts = [f"shape={self.shape}"]
+        else:
+            parts = [np.array2string(np.asarray(value), separator=", ", prefix=f"{kind}(")]
+        parts += [f"dtype={self.dtype}"] * (self.dtype not in (np.float64, np.int64, bool))
+        parts += ["requires_grad=True"] * self.requires_grad
+        parts += [f"name={self._name!r}"] * (self._name is not None)
+        return f"{kind}({', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_leaf:
+            self._refuse_to_drop_gradient("Copying or pickling", "t.copy() or t.detach()")
+        leaf = self.requires_grad and self.is_leaf
+        return _restore, (type(self), self._array(), leaf, self._name)
+
+    @property
+    def name(self) -> str | None:
+        """What drawings and formulas call this tensor."""
+        return self._name
+
+    def named(self, name: str) -> Self:
+        """Set the name, and return this tensor."""
+        self._name = str(name)
+        if self._node is not None:
+            self._node.name = self._name
+        return self
+
+    def detach(self) -> Tensor:
+        """The present values, outside the graph. Later writes to either do not reach the other."""
+        return stop_gradient(self)
+
+    # Gradients
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether operations on this tensor are recorded."""
+        return self._current()._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        cell = self._current()
+        if bool(wanted) == (cell._node is not None):
+            return
+        if not cell.is_leaf or cell._trace is not TAPE:
+            raise GradientError(
+                "requires_grad can be changed only on a leaf outside any transform. "
+                "Use t.detach() to take a computed tensor out of the graph."
+            )
+        if wanted and cell.dtype.kind not in "fc":
+            raise GradientError(
+                f"a {cell.dtype} tensor cannot have a gradient. Use a float type, "
+                "such as Tensor(data, requires_grad=True, dtype=float)."
+            )
+        cell._view = None
+        cell._adopt(Node(cell.shape, cell.dtype) if wanted else None)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad`, and return this tensor."""
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded operation made this tensor."""
+        return self._node is None or self._node.op is None
+
+    @property
+    def grad(self) -> Any:
+        """The sum of the gradients that have reached this tensor: a `Tensor`, or None."""
+        if mode.recorder is None:
+            return self._grad
+        cell = self._current()
+        if cell._grad is UNREAD:
+            cell._grad = mode.recorder.read_grad(cell)
+        return cell._grad
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        if value is not None:
+            value = as_tensor(value).detach()
+            if value.shape != self.shape:
+                raise ShapeError(f"grad: shape {value.shape} is not its owner's, {self.shape}.")
+            value = cast(value, self.dtype)
+        (self if mode.recorder is None else self._current())._grad = value
+
+    def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
+        """Add this tensor's gradient to `.grad` of every tracked tensor that it came from.
+
+        Args:
+            grad: The gradient of the final result with respect to this tensor; 1 for a scalar.
+            retain_graph: Keep what the graph saved, so that another pass can go through it.
+        """
+        cell = self._current()
+        if cell._trace.level > 0:
+            raise GradientError(
+                "backward() cannot run inside a transform such as grad or vmap. "
+                "Return the value, or use ag.grad or ag.vjp on the inner function."
+            )
+        if cell._node is None:
+            raise GradientError(
+                "backward: this tensor has no graph. Create its inputs with requires_grad=True, "
+                "and compute it outside no_grad."
+            )
+        if grad is None:
+            if cell.size != 1 or cell.dtype.kind == "c":
+                raise GradientError(
+                    f"backward: a {cell.dtype} tensor of shape {cell.shape} is not a real scalar. "
+                    "Reduce it first, as in y.sum().backward(), or pass grad."
+                )
+            seed = np.ones(cell.shape, cell.dtype)
+        else:
+            seed = cast(as_tensor(grad).detach(), cell.dtype)._data
+            if seed.shape != cell.shape:
+                raise ShapeError(f"backward: grad has shape {seed.shape}, not {cell.shape}.")
+        for node, g in backward([(cell._node, seed)], _is_held, retain_graph).items():
+            if (owner := node.owner()) is not None:
+                earlier = owner.grad
+                owner._grad = wrap(g if earlier is None else earlier._current()._data + g)
+
+    # Writing
+
+    def _adopt(self, node: Node | None) -> None:
+        self._node = node
+        if node is not None:
+            node.owner, node.name = ref(self), self._name
+
+    def _become(self, fresh: Tensor) -> None:
+        self._data, self._trace = fresh._data, fresh._trace
+        self._adopt(fresh._node)
+
+    def _write(self, fresh: Value) -> None:
+        """Take over a value of this shape and dtype that nothing else refers to."""
+        cell, fresh = self._current(), wrap(fresh)._current()
+        view, node = cell._view, cell._node
+        if view is not None and (after_copy := view.steps_since_copy()) is None:
+            with setting(paused=max(view.paused, mode.paused)):
+                fresh = fresh if view.paused < 0 else fresh.detach()
+                view.root._write(view.embed(view.root, fresh))
+        elif view is not None and after_copy:
+            raise UnsupportedError(
+                "cannot write to part of a reshape that had to copy its operand. "
+                "Call .copy() on the reshape's result first."
+            )
+        elif node is not None and cell._trace.level <= mode.paused:
+            if fresh._trace.level > cell._trace.level:
+                raise GradientError("a tracked tensor from outside a transform is read-only in it.")
+            cell._data = fresh._data if fresh._trace is cell._trace else snapshot(fresh)
+            cell._view = None
+        elif node is not None and node.op is None and cell._trace is TAPE:
+            raise GradientError(
+                "cannot write to a leaf that requires a gradient while recording. Update it "
+                "inside `with ag.no_grad():` or with .assign(), or write to a .copy() of it."
+            )
+        elif cell._trace.level < 0:
+            cell._trace.overwrite(cell, fresh)
+        else:
+            cell._become(fresh)
+            cell._view = None
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._write(OVERRIDES[operator.setitem](self, key, value))
+
+    def assign(self, value: Any) -> Self:
+        """Replace the values, without recording it. `value` must broadcast to this shape."""
+        with setting(paused=next_level()):
+            self[...] = value
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        """An untracked view: writing to it changes this tensor without recording."""
+        alias, cell = self.detach(), self._current()
+        view = cell._view or View(cell, cell._data, None, 0)
+        alias._view = view._replace(paused=next_level())
+        return alias
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        if np.shape(value) != self.shape:
+            raise ShapeError(f"data: shape {np.shape(value)} is not the tensor's, {self.shape}.")
+        self.assign(value)
+
+
+def _is_held(node: Node) -> bool:
+    owner = node.owner()
+    return owner is not None and owner._node is node
+
+
+def _restore(kind: type[Tensor], array: ndarray, requires_grad: bool, name: str | None) -> Tensor:
+    tensor = object.__new__(kind)
+    Tensor.__init__(tensor, array, requires_grad, name)
+    return tensor
+
+
+class Trace:
+    """One level of interception. See the module's docstring."""
+
+    finished = False  # its transform has returned
+    readable = True  # `lower` works
+
+    def __init__(self, level: int | None = None) -> None:
+        self.level = next_level() if level is None else level
+
+    def tensor(self, data: Any, node: Node | None = None) -> Tensor:
+        """A tensor of this trace. `data` needs `shape`, `dtype`, `ndim` and `size`."""
+        tensor = _new(Tensor)
+        tensor._data = data
+        tensor._trace = self
+        tensor._node = node
+        tensor._grad = tensor._view = tensor._name = tensor._layout = None
+        return tensor
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        """Apply `op` to operands of which at least one is this trace's, and none is higher."""
+        raise NotImplementedError
+
+    def lower(self, tensor: Tensor) -> Value:
+        """The value one level down, or an error if Python may not read it."""
+        return tensor._data
+
+    def carries_gradient(self, tensor: Tensor) -> bool:
+        """Whether `lower` would lose a derivative."""
+        return False
+
+    def overwrite(self, tensor: Tensor, fresh: Tensor) -> None:
+        """Write to a tensor that stands for a plain array."""
+        raise NotImplementedError
+
+
+class Reverse(Trace):
+    """Records a `Node` for each operation that a gradient could flow through."""
+
+    def carries_gradient(self, tensor: Tensor) -> bool:
+        node = tensor._node
+        return node is not None and not node.freed and self.level > mode.paused
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        values, tracked, plain = [], False, True
+        for x in operands:
+            if isinstance(x, Tensor):
+                if x._trace is self:
+                    tracked = tracked or x._node is not None
+                    x = x._data
+                plain = plain and type(x) is ndarray
+            values.append(x)
+        if not plain:
+            out = apply(op, values, options)
+        elif type(out := op.run(values, options)) is not ndarray:
+            out = tuple(map(np.asarray, out)) if op.multiple else np.asarray(out)
+        node = None
+        if tracked and op.differentiable and self.level > mode.paused:
+            node = self._record(op, operands, values, options, out)
+        if mode.observers and plain:
+            for observer in mode.observers:
+                observer.forward(op, values, options, out, node)
+        if not op.multiple:
+            return self._result(out, node)
+        return tuple(
+            self._result(
+                part,
+                Node(part.shape, part.dtype, OUTPUT, {"index": i}, (node,), (True,), [], node.scope)
+                if node and part.dtype.kind in "fc"
+                else None,
+            )
+            for i, part in enumerate(out)
+        )
+
+    def _result(self, out: Value, node: Node | None) -> Tensor:
+        if node is None:
+            return TAPE.tensor(out) if self is TAPE else wrap(out)
+        tensor = self.tensor(out, node)
+        node.owner = ref(tensor)
+        return tensor
+
+    def _record(
+        self, op: Op, operands: Sequence[Value], values: list[Value], options: Options, out: Value
+    ) -> Node | None:
+        if op.multiple:
+            shape, dtype = tuple(part.shape for part in out), tuple(part.dtype for part in out)
+        elif (dtype := out.dtype).kind in "fc":
+            shape = out.shape
+        else:
+            return None
+        inputs, wanted = [], []
+        saved: list[Value] = [None] * (len(operands) + 1)
+        needed: list[int] = []
+        for position, x in enumerate(operands):
+            rule = None
+            if isinstance(x, Tensor):
+                source = x._node if x._trace is self else None
+                if source is None:
+                    x = Constant(x, x._name, ref(x))
+                else:
+                    x = source if source.saved is not None or source.op is None else source.stub()
+                    rule = op.backward or op.rules[position]
+            elif type(x) is ndarray:
+                x = Constant(x, None, ref(x))
+            else:
+                saved[position] = x
+            inputs.append(x)
+            wanted.append(rule is not None)
+            if rule is not None:
+                needed += rule.saves
+        if True not in wanted:
+            return None
+        if op.backward and op.backward.saves_all:
+            needed += range(len(operands))
+        for position in needed:
+            if position == -1:
+                saved[-1] = out
+            elif saved[position] is None:
+                value = values[position]  # the caller can still change what we did not unwrap
+                saved[position] = snapshot(value) if value is operands[position] else value
+        return Node(shape, dtype, op, options, inputs, wanted, saved, mode.scope)
+
+
+TAPE = Reverse(level=0)
+_new = object.__new__
+
+
+def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
+    """Apply a primitive to operands of which at least one is a tensor."""
+    top, layout, ready = None, None, []
+    recording = mode.recorder is not None
+    for x in operands:
+        if isinstance(x, Tensor):
+            trace = x._trace
+            if recording or trace is not TAPE or x._view is not None:
+                x = x._current()
+                trace = x._trace
+            if top is None or trace.level > top.level:
+                top = trace
+            layout = layout or x._layout
+        elif type(x) is not ndarray and type(x) not in SCALARS and not isinstance(x, np.generic):
+            x = as_array(x)
+        ready.append(x)
+    assert top is not None
+    result = top.apply(op, ready, options)
+    if op.view:
+        if result._data.shape or op.name != "slice":  # x[0] of a vector is a copy in NumPy
+            base, paused = ready[0], mode.paused
+            root, seen, path, before = base._view or (base, base._data, None, paused)
+            result._view = _new_view(View, (root, seen, (path, op, options), max(before, paused)))
+    elif layout and op.family is ELEMENTWISE and not op.multiple:
+        result._layout = layout
+    return result
+
+
+_new_view = tuple.__new__
+Tensor._intercept = staticmethod(apply)  # type: ignore[method-assign]
+
+
+def as_array(data: Any, dtype: DTypeLike | None = None) -> ndarray:
+    """Anything array-like as a numeric array in the machine's byte order, not always a copy."""
+    if hasattr(data, "mask") and isinstance(data, ndarray):
+        raise UnsupportedError("a masked array would lose its mask. Pass array.filled(value).")
+    array = np.asarray(data, dtype)
+    if array.dtype.kind not in "fciub":
+        raise UnsupportedError(
+            f"expected numbers, but got {type(data).__name__} of dtype {array.dtype}."
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def wrap(value: Value) -> Tensor:
+    """A value that nothing else will write to, as a tensor, without a copy."""
+    if not isinstance(value, Tensor):
+        value = np.asarray(value)
+        return TAPE.tensor(value if mode.recorder is None else mode.recorder.tensor(value))
+    return value if value._trace.level >= 0 else TAPE.tensor(snapshot(value))
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A tensor as it is, or a copy of anything else."""
+    return wrap(value) if isinstance(value, Tensor) else Tensor(value)
+
+
+def as_value(value: Any) -> Value:
+    """A tensor as it is, or anything else as an array: something with a shape and a dtype."""
+    return value if isinstance(value, Tensor) else as_array(value)
+
+
+def snapshot(value: Value) -> Value:
+    """A value as it is now, safe from later writes to the array or the cell."""
+    if isinstance(value, Tensor):
+        value = value._current()
+        return value._trace.tensor(value._data, value._node)
+    return value.copy(order="K") if isinstance(value, ndarray) else value
+
+
+def duplicate(value: Value) -> Value:
+    """A tracked copy, linked to nothing."""
+    return astype(value, dtype=value.dtype)
