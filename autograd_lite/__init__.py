@@ -1,5 +1,8 @@
 """A computational-graph autodiff engine: PyTorch's habits on NumPy's semantics."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from autograd_lite._activations import log_softmax, logsumexp, relu, sigmoid, softmax
 from autograd_lite._graph.mode import enable_grad, is_grad_enabled, no_grad
 from autograd_lite._images import avg_pool2d, conv2d, max_pool2d
@@ -8,4 +11,24 @@ from autograd_lite._random import manual_seed
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import GradcheckError
 
+if TYPE_CHECKING:
+    pass
+
 __version__ = "0.1.0"
+
+# Names that load on first use, which keeps `import autograd_lite` quick: name -> module.
+# A name that is its own module, such as "nn": "nn", gives the module.
+_LAZY: dict[str, str] = {
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_LAZY[name]}")
+    globals()[name] = module if _LAZY[name] == name else getattr(module, name)
+    return globals()[name]
