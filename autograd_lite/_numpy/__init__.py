@@ -3,6 +3,18 @@
 A composition takes arrays and tensors of any level, and calls primitives or plain `np.foo`.
 """
 
-from autograd_lite._numpy import indexing, products, reductions, shapes, ufuncs
-
-__all__ = ["indexing", "products", "reductions", "shapes", "ufuncs"]
+from autograd_lite._numpy import (  # noqa: F401
+    building,
+    elementwise,
+    indexing,
+    joining,
+    moments,
+    norms,
+    padding,
+    products,
+    queries,
+    reductions,
+    selecting,
+    shapes,
+    ufuncs,
+)

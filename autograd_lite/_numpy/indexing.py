@@ -31,6 +31,15 @@ class _OutOfBounds(NamedTuple):
         return IndexError(f"index {indices[0]} is out of bounds for an axis of size {self.size}")
 
 
+def checked_index(index: Value, size: int) -> Value:
+    """An index into an axis of `size`, counted from its start. It raises if it is out of bounds."""
+    index = cast(index, np.dtype(np.intp))
+    if type(index) is np.ndarray and index.size and index.min() >= 0 and index.max() < size:
+        return index
+    index = require(index, (index >= -size) & (index < size), error=_OutOfBounds(size))
+    return where(index < 0, index + size, index)
+
+
 def _entry(entry: Any) -> Any:
     if entry is None or entry is ... or type(entry) is int:
         return entry
@@ -111,9 +120,7 @@ def _merge_axes(x: Value, selection: _Selection) -> tuple[tuple[int, ...], Shape
         raise IndexError(f"index arrays of shapes {shapes} do not broadcast together") from None
     flat: Value = 0
     for i, index in selection.arrays.items():
-        size, index = x.shape[i], cast(index, np.dtype(np.intp))
-        index = require(index, (index >= -size) & (index < size), error=_OutOfBounds(size))
-        flat = flat * size + where(index < 0, index + size, index)
+        flat = flat * x.shape[i] + checked_index(index, x.shape[i])
     return order, tuple(shape), axis, as_value(flat)
 
 

@@ -1,0 +1,193 @@
+"""Arrays built from a shape, from end points, or from a diagonal or triangle."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from autograd_lite._numpy.elementwise import as_operand
+from autograd_lite._numpy.reductions import as_dtype, sum_
+from autograd_lite._numpy.registry import composes, constant, refuse_option
+from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched, transposed
+from autograd_lite._ops import elementwise as ew
+from autograd_lite._ops.elementwise import cast
+from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
+from autograd_lite._ops.mathematics import floating_dtype
+from autograd_lite._ops.op import Value
+from autograd_lite._tensor.overrides import implements
+from autograd_lite._tensor.tensor import Tensor, as_value, duplicate
+from autograd_lite.errors import ShapeError
+
+
+@composes(np.full_like)
+def full_like(
+    a: Value, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True,
+    shape: Any = None, *, device: Any = None,
+) -> Value:  # fmt: skip
+    refuse_option("full_like", "device", device, None, "cpu")
+    shape = a.shape if shape is None else as_shape(shape)
+    dtype = a.dtype if dtype is None else np.dtype(dtype)
+    if isinstance(fill_value, Tensor):
+        return stretched(cast(fill_value, dtype), shape)
+    zero = type(fill_value) is int and fill_value == 0
+    return constant(np.zeros(shape, dtype) if zero else np.full(shape, fill_value, dtype), a)
+
+
+@implements(np.zeros_like, np.empty_like)
+def _zeros_like(
+    a: Value, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *,
+    device: Any = None,
+) -> Value:  # fmt: skip
+    return full_like(a, 0, dtype, shape=shape, device=device)
+
+
+@implements(np.ones_like)
+def _ones_like(
+    a: Value, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *,
+    device: Any = None,
+) -> Value:  # fmt: skip
+    return full_like(a, 1, dtype, shape=shape, device=device)
+
+
+def _end_points(*points: Any) -> list[Value]:
+    """The points, in one floating type."""
+    values = [as_operand(point) for point in points]
+    dtype = floating_dtype(*values)
+    return [as_dtype(value, dtype) for value in values]
+
+
+@composes(np.linspace)
+def _linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False,
+    dtype: Any = None, axis: int = 0, *, device: Any = None,
+) -> Value:  # fmt: skip
+    refuse_option("linspace", "device", device, None, "cpu")
+    if (num := operator.index(num)) < 0:
+        raise ValueError(f"linspace: the number of samples cannot be {num}.")
+    start, stop = _end_points(start, stop)
+    gaps = num - bool(endpoint)
+    step = (stop - start) / max(gaps, 1)
+    points = np.arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim) * step + start
+    if endpoint and num > 1:
+        points = set_slice(points, stop, key=(-1,))
+    if dtype is not None and np.dtype(dtype).kind in "iu":
+        points = np.floor(points)
+    points = as_dtype(moveaxis(points, 0, axis), dtype)
+    return (points, step if gaps > 0 else math.nan) if retstep else points
+
+
+@composes(np.logspace)
+def _logspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0,
+    dtype: Any = None, axis: int = 0,
+) -> Value:  # fmt: skip
+    start, stop = _end_points(start, stop)
+    shape = np.broadcast_shapes(start.shape, stop.shape, np.shape(base))
+    powers = ew.power(base, _linspace(stretched(start, shape), stop, num, endpoint))
+    return as_dtype(moveaxis(powers, 0, axis), dtype)
+
+
+def _zero_end(offenders: np.ndarray) -> ValueError:
+    return ValueError("geomspace: a geometric sequence cannot start or stop at 0.")
+
+
+@composes(np.geomspace)
+def _geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Value:
+    ends = _end_points(start, stop, np.zeros((), dtype))[:2]
+    start, stop = (ew.require(end, end != 0, error=_zero_end) for end in ends)
+    turn = ew.sign(start)
+    points = turn * _logspace(np.log10(start / turn), np.log10(stop / turn), num, endpoint)
+    for place, end in [(0, start), (-1, stop)][: min(num, 1 + bool(endpoint))]:
+        points = set_slice(points, end, key=(place,))
+    return as_dtype(moveaxis(points, 0, axis), dtype)
+
+
+@implements(np.meshgrid)
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'meshgrid: indexing must be "xy" or "ij", not {indexing!r}.')
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    grids = [
+        reshaped(x, [x.size if i == axis else 1 for i in range(len(xi))])
+        for axis, x in zip(axes, map(as_value, xi), strict=True)
+    ]
+    if not sparse:
+        grids = list(np.broadcast_arrays(*grids))
+    return tuple(map(duplicate, grids) if copy else grids)
+
+
+def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
+    """Where a diagonal lies in a flattened matrix."""
+    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    start = offset if offset >= 0 else -offset * columns
+    return slice(start, start + length * (columns + 1), columns + 1)
+
+
+@implements(np.diagonal)
+def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+    if a.ndim < 2:
+        raise ShapeError(f"diagonal: shape {a.shape} has fewer than two axes.")
+    pair = normalize_axis_tuple((axis1, axis2), a.ndim)
+    a = transposed(a, [*[i for i in range(a.ndim) if i not in pair], *pair])
+    *stack, rows, columns = a.shape
+    key = along(len(stack), _diagonal_slice(rows, columns, operator.index(offset)))
+    return slice_(reshaped(a, (*stack, rows * columns)), key=key)
+
+
+@implements(np.linalg.diagonal)
+def _last_diagonal(x: Value, *, offset: int = 0) -> Value:
+    return diagonal(x, offset, -2, -1)
+
+
+@composes(np.trace)
+def _trace(
+    a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Value:
+    return sum_(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@composes(np.linalg.trace)
+def _last_trace(x: Value, *, offset: int = 0, dtype: Any = None) -> Value:
+    return _trace(x, offset, -2, -1, dtype)
+
+
+@composes(np.diagflat)
+def _diagflat(v: Value, k: int = 0) -> Value:
+    size = v.size + abs(k := operator.index(k))
+    key = (_diagonal_slice(size, size, k),)
+    return reshaped(unslice(reshaped(v, (v.size,)), key=key, shape=(size * size,)), (size, size))
+
+
+@implements(np.diag)
+def _diag(v: Value, k: int = 0) -> Value:
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"diag: shape {v.shape} is neither a vector's nor a matrix's.")
+    return _diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
+
+
+@composes(np.tril)
+def _tril(m: Value, k: int = 0) -> Value:
+    return ew.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+
+
+@composes(np.triu)
+def _triu(m: Value, k: int = 0) -> Value:
+    return ew.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+
+
+@composes(np.vander)
+def _vander(x: Value, N: int | None = None, increasing: bool = False) -> Value:
+    if x.ndim != 1:
+        raise ShapeError(f"vander: shape {x.shape} is not a vector's.")
+    x = cast(x, np.promote_types(x.dtype, int))
+    count = len(x) if N is None else N
+    powers = [np.ones_like(x)]
+    for _ in range(count - 1):
+        powers.append(powers[-1] * x)
+    return np.stack(powers if increasing else powers[::-1])[:count].T

@@ -1,0 +1,162 @@
+"""The rest of NumPy's ufuncs: trigonometry, other bases, rounding and remainders."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import (
+    exp,
+    isnan,
+    maximum,
+    minimum,
+    sigmoid,
+    sign,
+    sqrt,
+    where,
+)
+from autograd_lite._ops.op import ELEMENTWISE, Op, Value, dtype_of
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+
+def _ufunc(ufunc: np.ufunc, *rules: Callable[..., Value] | None, formula: str | None = None) -> Op:
+    operands = "a b" if ufunc.nin == 2 else "x"
+    return Op(ufunc.__name__, ufunc, ELEMENTWISE, rules, operands=operands, formula=formula)
+
+
+def _flat(g: Value) -> Value:
+    """The rule of a function that is constant between its jumps."""
+    return np.zeros_like(g)
+
+
+square = _ufunc(np.square, lambda g, x: g * (2 * x), formula="{x} ** 2")
+reciprocal = _ufunc(np.reciprocal, lambda g, out: -(g * out) * out, formula="1 / {x}")
+cbrt = _ufunc(np.cbrt, lambda g, out: g / (3 * (out * out)))
+fabs = _ufunc(np.fabs, lambda g, x: g * sign(x))
+exp2 = _ufunc(np.exp2, lambda g, out: g * (out * _LN2))
+expm1 = _ufunc(np.expm1, lambda g, x: g * exp(x))  # out + 1 has no digits left where x << 0
+log2 = _ufunc(np.log2, lambda g, x: g / x / _LN2)
+log10 = _ufunc(np.log10, lambda g, x: g / x / _LN10)
+deg2rad = _ufunc(np.deg2rad, lambda g: deg2rad(g))
+rad2deg = _ufunc(np.rad2deg, lambda g: rad2deg(g))
+
+
+def _over_root(g: Value, a: Value, b: Value) -> Value:
+    """g / sqrt(a * b), on the branch that NumPy's inverse functions use, with no overflow."""
+    return g / sqrt(a) / sqrt(b)
+
+
+def _arcsinh_rule(g: Value, out: Value) -> Value:
+    return g / cosh(out)  # sqrt(1 + x * x) would overflow
+
+
+sin = _ufunc(np.sin, lambda g, x: g * cos(x))
+cos = _ufunc(np.cos, lambda g, x: g * -sin(x))
+tan = _ufunc(np.tan, lambda g, out: g * (1 + out * out))
+arcsin = _ufunc(np.arcsin, lambda g, x: g / sqrt((1 - x) * (1 + x)))
+arccos = _ufunc(np.arccos, lambda g, x: g / -sqrt((1 - x) * (1 + x)))
+arctan = _ufunc(np.arctan, lambda g, x: g / (1 + x * x))
+sinh = _ufunc(np.sinh, lambda g, x: g * cosh(x))
+cosh = _ufunc(np.cosh, lambda g, x: g * sinh(x))
+arcsinh = _ufunc(np.arcsinh, _arcsinh_rule)
+arccosh = _ufunc(np.arccosh, lambda g, x: _over_root(g, x - 1, x + 1))
+arctanh = _ufunc(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
+
+
+def nonzero_or_inf(length: Value) -> Value:
+    """A divisor that makes the gradient 0 at the kink where a length is 0."""
+    return where(length == 0, np.inf, length)
+
+
+def _over_squared_length(g: Value, side: Value, a: Value, b: Value) -> Value:
+    length = nonzero_or_inf(hypot(a, b))
+    return g * (side / length / length)
+
+
+hypot = _ufunc(
+    np.hypot,
+    lambda g, a, out: g * (a / nonzero_or_inf(out)),
+    lambda g, b, out: g * (b / nonzero_or_inf(out)),
+)
+arctan2 = _ufunc(
+    np.arctan2,
+    lambda g, a, b: _over_squared_length(g, b, a, b),
+    lambda g, a, b: _over_squared_length(g, -a, a, b),
+)
+
+
+def _lead(a: Value, b: Value) -> Value:
+    """a - b, with 0 where both are the same infinity."""
+    gap = a - b
+    return where(isnan(gap) & (a == b), 0, gap)
+
+
+logaddexp = _ufunc(
+    np.logaddexp,
+    lambda g, a, b: g * sigmoid(_lead(a, b)),
+    lambda g, a, b: g * sigmoid(_lead(b, a)),
+)
+logaddexp2 = _ufunc(
+    np.logaddexp2,
+    lambda g, a, b: g * sigmoid(_lead(a, b) * _LN2),
+    lambda g, a, b: g * sigmoid(_lead(b, a) * _LN2),
+)
+
+
+def _share_if_chosen(g: Value, own: Value, other: Value, out: Value) -> Value:
+    return where(own == other, g * 0.5, g * (own == out))
+
+
+_CHOOSING = (
+    lambda g, a, b, out: _share_if_chosen(g, a, b, out),
+    lambda g, a, b, out: _share_if_chosen(g, b, a, out),
+)
+fmax = _ufunc(np.fmax, *_CHOOSING)
+fmin = _ufunc(np.fmin, *_CHOOSING)
+
+# On a bound, the whole gradient goes to `x`, as in PyTorch.
+clip = Op(
+    "clip",
+    lambda x, low, high: minimum(maximum(x, low), high),
+    ELEMENTWISE,
+    [
+        lambda g, x, out: g * ((x == out) | isnan(x)),
+        lambda g, x, low, high: g * ((x < low) & (low < high)),
+        lambda g, x, low, high: g * ((x > high) | ((low >= high) & (x != high))),
+    ],
+    operands="x low high",
+    composite=True,
+)
+
+floor = _ufunc(np.floor, _flat)
+ceil = _ufunc(np.ceil, _flat)
+trunc = _ufunc(np.trunc, _flat)
+rint = _ufunc(np.rint, _flat)
+round_ = Op("round", lambda x, decimals: np.round(x, decimals), ELEMENTWISE, [_flat])
+floor_divide = _ufunc(np.floor_divide, _flat, _flat, formula="{a} // {b}")
+remainder = _ufunc(
+    np.remainder, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b), formula="{a} % {b}"
+)
+fmod = _ufunc(np.fmod, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b))
+copysign = _ufunc(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), _flat)
+heaviside = _ufunc(np.heaviside, _flat, lambda g, a: g * (a == 0))
+nextafter = _ufunc(np.nextafter, lambda g: g, _flat)
+ldexp = _ufunc(np.ldexp, lambda g, b: ldexp(g, b), None)
+binary_exponent = Op("frexp_exponent", lambda x: np.frexp(x)[1], ELEMENTWISE)
+
+logical_and = _ufunc(np.logical_and)
+logical_or = _ufunc(np.logical_or)
+logical_xor = _ufunc(np.logical_xor)
+logical_not = _ufunc(np.logical_not)
+signbit = _ufunc(np.signbit)
+spacing = _ufunc(np.spacing)
+gcd = _ufunc(np.gcd)
+lcm = _ufunc(np.lcm)
+bitwise_count = _ufunc(np.bitwise_count)
+
+
+def floating_dtype(*values: Value) -> np.dtype:
+    """The dtype that the values promote to, or float64 in place of an integer type."""
+    dtype = dtype_of(*values)
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)

@@ -1,0 +1,126 @@
+"""Running sums and products, and the reductions whose rules are built from them."""
+
+import math
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import sqrt
+from autograd_lite._ops.indexing import along, set_slice
+from autograd_lite._ops.mathematics import nonzero_or_inf
+from autograd_lite._ops.op import GENERAL, LINEAR, REDUCTION, Op, Shape, Value
+from autograd_lite._ops.reductions import sum_
+from autograd_lite._ops.shapes import inverse_permutation, pad_with
+
+Axes = tuple[int, ...]
+
+
+def like_operand(x: Value, **options: object) -> tuple[Shape, np.dtype]:
+    """The `infer` of a primitive that keeps its operand's shape and dtype."""
+    return x.shape, x.dtype
+
+
+def flipped(x: Value, axis: int) -> Value:
+    """`x` in reverse order along one axis."""
+    return x[along(axis, slice(None, None, -1))]
+
+
+def _running(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
+    if math.prod(x.shape[axis + 1 :]) < 256:
+        return ufunc.accumulate(x, axis, x.dtype)
+    out = np.array(x, order="C")  # NumPy would walk down each column; whole rows are much faster
+    rows = np.moveaxis(out, axis, 0)
+    for previous, row in zip(rows, rows[1:], strict=False):
+        ufunc(previous, row, out=row)
+    return out
+
+
+cumsum = Op(
+    "cumsum",
+    lambda x, axis: _running(np.add, x, axis),
+    LINEAR,
+    [lambda g, axis: flipped(cumsum(flipped(g, axis), axis=axis), axis)],
+    infer=like_operand,
+)
+
+
+def _delayed(x: Value, axis: int) -> Value:
+    """`x` moved one place along `axis`, with a 1 in front."""
+    widths = [(int(i == axis), 0) for i in range(x.ndim)]
+    return pad_with(x, widths, 1)[along(axis, slice(-1))]
+
+
+def _recurrence(a: Value, b: Value, axis: int) -> Value:
+    """y[i] = a[i] * y[i - 1] + b[i], by solving for every second element first."""
+    size = b.shape[axis]
+    if size < 2:
+        return b
+    before, odd, even = (along(axis, slice(*s, 2)) for s in [(0, -1), (1, None), (2, None)])
+    at_odd = _recurrence(a[odd] * a[before], a[odd] * b[before] + b[odd], axis)
+    at_even = a[even] * at_odd[along(axis, slice((size - 1) // 2))] + b[even]
+    return set_slice(set_slice(b, at_odd, key=odd), at_even, key=even)
+
+
+def _divisible(g: Value, product: Value) -> bool:
+    """Whether these are plain arrays, and dividing a factor out of `product` is accurate."""
+    if not isinstance(g, np.ndarray | np.generic) or not isinstance(product, np.ndarray):
+        return False
+    size, limits = np.abs(product), np.finfo(product.dtype)
+    return size.size == 0 or bool(limits.tiny**0.5 < size.min() and size.max() < limits.max**0.5)
+
+
+def _cumprod_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
+    if _divisible(g, out):
+        return flipped(cumsum(flipped(g * out, axis), axis=axis), axis) / x
+    later = _recurrence(_delayed(flipped(x, axis), axis), flipped(g, axis), axis)
+    return _delayed(out, axis) * flipped(later, axis)
+
+
+cumprod = Op(
+    "cumprod",
+    lambda x, axis: _running(np.multiply, x, axis),
+    GENERAL,
+    [_cumprod_rule],
+    infer=like_operand,
+)
+
+
+def product_of_others(x: Value) -> Value:
+    """For each element, the product of all the others along the last axis, with no division."""
+    last = x.ndim - 1
+    before = cumprod(_delayed(x, last), axis=last)
+    return before * flipped(cumprod(_delayed(flipped(x, last), last), axis=last), last)
+
+
+def _prod_rule(g: Value, x: Value, out: Value, axis: Axes) -> Value:
+    if _divisible(g, out):
+        return g * out / x
+    kept = [i for i in range(x.ndim) if i not in axis]
+    moved = x.transpose(*kept, *axis)
+    rows = moved.reshape(*moved.shape[: len(kept)], math.prod(moved.shape[len(kept) :]))
+    others = product_of_others(rows).reshape(moved.shape)
+    return g * others.transpose(inverse_permutation((*kept, *axis)))
+
+
+prod = Op(
+    "prod",
+    lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims),
+    REDUCTION,
+    [_prod_rule],
+)
+
+
+def _sum_of_squares(x: Value, axis: Axes, keepdims: bool) -> Value:
+    return sum_(x * x, axis=axis, keepdims=keepdims)
+
+
+# Both take real floats.
+sum_of_squares = Op(
+    "sum_of_squares", _sum_of_squares, REDUCTION, [lambda g, x: (2 * g) * x], composite=True
+)
+norm = Op(
+    "norm",
+    lambda x, axis, keepdims: sqrt(_sum_of_squares(x, axis, keepdims)),
+    REDUCTION,
+    [lambda g, x, out: (g / nonzero_or_inf(out)) * x],
+    composite=True,
+)
