@@ -9,6 +9,11 @@ from autograd_lite._images import avg_pool2d, conv2d, max_pool2d
 from autograd_lite._numpy.namespace import *  # noqa: F403
 from autograd_lite._random import manual_seed
 from autograd_lite._tensor.tensor import Tensor
+from autograd_lite._transforms.batching import vmap
+from autograd_lite._transforms.checkpoint import checkpoint
+from autograd_lite._transforms.forward import hvp, jvp
+from autograd_lite._transforms.jacobians import hessian, jacobian
+from autograd_lite._transforms.reverse import grad, value_and_grad, vjp
 from autograd_lite.errors import GradcheckError
 
 if TYPE_CHECKING:

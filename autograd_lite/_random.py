@@ -25,6 +25,14 @@ def next_key() -> Tensor:
     """Advance the state, and return 64 fresh bits (the SplitMix64 generator)."""
     key = state + np.uint64(0x9E3779B97F4A7C15)
     state.assign(key)
+    key = mixed(key)
+    for adapt in mode.key_filters:
+        key = adapt(key)
+    return key
+
+
+def mixed(key: Tensor) -> Tensor:
+    """SplitMix64's output function, which turns neighbouring counters into unrelated keys."""
     key = (key ^ (key >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     key = (key ^ (key >> 27)) * np.uint64(0x94D049BB133111EB)
     return key ^ (key >> 31)

@@ -38,6 +38,29 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _put_together(structure, iter(leaves))
 
 
+def subtrees(structure: Structure, tree: Any) -> list[Any]:
+    """The parts of `tree` that lie where `structure` has leaves. Dicts are matched by key.
+
+    Raises:
+        ValueError: If `tree` does not begin with the containers of `structure`.
+    """
+    if structure.kind is None:
+        return [tree]
+    if issubclass(structure.kind, dict):
+        fits = isinstance(tree, dict) and tree.keys() == set(structure.keys)
+        expected, keys = f"a dict with the keys {list(structure.keys)}", structure.keys
+    else:
+        count = len(structure.children)
+        fits = isinstance(tree, list | tuple) and len(tree) == count
+        expected, keys = f"a list or tuple of length {count}", tuple(range(count))
+    if not fits:
+        found = f" of length {len(tree)}" if isinstance(tree, list | tuple) else ""
+        found = f" with the keys {list(tree)}" if isinstance(tree, dict) else found
+        raise ValueError(f"expected {expected}, but got {type(tree).__name__}{found}")
+    pairs = zip(structure.children, keys, strict=True)
+    return [part for child, key in pairs for part in subtrees(child, tree[key])]
+
+
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     kind = type(tree)
     if kind in (dict, OrderedDict, defaultdict):

@@ -28,7 +28,7 @@ def backward(
     """
     pending = _Pending()
     for node, g in seeds:
-        pending.add(node, _conjugated(g))
+        pending.add(node, conjugated(g))
     results = {}
     observers = mode.observers
     heap, totals, add = pending.heap, pending.totals, pending.add
@@ -36,7 +36,7 @@ def backward(
         node = heappop(heap)[1]
         g, op = totals.pop(node), node.op
         if keep(node):
-            results[node] = _conjugated(g)
+            results[node] = conjugated(g)
         gradients: Sequence[Value] = ()
         if op is None:
             pass
@@ -103,7 +103,7 @@ def _with_keepdims(node: Node, g: Value) -> tuple[Node, Value]:
     return node, g.reshape(shape)
 
 
-def _conjugated(g: Value) -> Value:
+def conjugated(g: Value) -> Value:
     """Rules carry no conjugates; taking them at both ends gives PyTorch's complex gradients."""
     return conjugate(g) if g.dtype.kind == "c" else g
 

@@ -42,6 +42,7 @@ class Mode(threading.local):
     recorder: Any = None  # the `Recorder` that stands between tensors and their arrays
     scope: Any = None  # (module or function name, enclosing scope): one tuple per call
     observers: tuple[Observer, ...] = ()
+    key_filters: tuple[Callable[[Value], Value], ...] = ()  # how transforms adapt a random key
 
 
 mode = Mode()

@@ -3,10 +3,11 @@
 Images are (batch, height, width, channels); filters are (height, width, inputs per group, outputs).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._ops.batching import as_more_rows, fold, unfold
 from autograd_lite._ops.op import BILINEAR, Op, Shape, Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite._ops.windows import Pair, Window, overlap_add, windows
@@ -71,6 +72,17 @@ def _conv_input_grad(z: np.ndarray, w: np.ndarray, geometry: Geometry, size: Pai
     return padded[:, top : top + size[0], left : left + size[1]]
 
 
+def _as_more_groups(op: Op, a: Value, b: Value, geometry: Geometry, **options: Any) -> Value:
+    """Batch both operands: each example gets its own groups of channels."""
+    count = a.shape[0]
+    geometry = geometry._replace(groups=geometry.groups * count)
+    return unfold(op(fold(a, 3), fold(b, 3), geometry=geometry, **options), 3, count)
+
+
+def _as_more_images(op: Op, mapped: list[bool], images: Value, w: Value, **options: Any) -> Value:
+    return None if mapped[1] else as_more_rows(op, images, w, **options)
+
+
 conv = Op(
     "conv2d",
     _conv,
@@ -81,6 +93,8 @@ conv = Op(
     ],
     operands="x w",
     infer=_infer_output,
+    batch=lambda *operands, **options: _as_more_groups(conv, *operands, **options),
+    batch_shared=lambda *operands, **options: _as_more_images(conv, *operands, **options),
 )
 conv_input_grad = Op(
     "conv2d_input_grad",
@@ -92,6 +106,10 @@ conv_input_grad = Op(
     ],
     operands="z w",
     infer=_infer_input,
+    batch=lambda *operands, **options: _as_more_groups(conv_input_grad, *operands, **options),
+    batch_shared=lambda *operands, **options: _as_more_images(
+        conv_input_grad, *operands, **options
+    ),
 )
 conv_filter_grad = Op(
     "conv2d_filter_grad",
@@ -103,4 +121,5 @@ conv_filter_grad = Op(
     ],
     operands="x z",
     infer=_infer_filter,
+    batch=lambda *operands, **options: _as_more_groups(conv_filter_grad, *operands, **options),
 )

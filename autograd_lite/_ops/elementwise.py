@@ -179,7 +179,13 @@ def _require(x: Value, ok: Value, error: Callable[[np.ndarray], Exception]) -> V
 # `error(the offending values)`. Unlike an `if`, it also works inside `compile` and `vmap`.
 require = Op(
     "require", _require, ELEMENTWISE, [lambda g: g, None], operands="x ok", formula="{x}",
-    effectful=True,
+    batch=lambda x, ok, error: require(x, ok, error=error), effectful=True,
+)  # fmt: skip
+
+# The values of `value` with the derivative of `x`, which has the same shape: an unrecorded write.
+overwrite = Op(
+    "overwrite", lambda x, value: value, ELEMENTWISE, [lambda g: g, None], operands="x value",
+    formula="{value}", batch=lambda x, value: overwrite(x, value), composite=True,
 )  # fmt: skip
 
 

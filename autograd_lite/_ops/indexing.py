@@ -5,11 +5,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import where
+from autograd_lite._ops.batching import align, fold, move_axis, unfold
+from autograd_lite._ops.elementwise import cast, require, where
 from autograd_lite._ops.op import LINEAR, Op, Shape, Value
 
 Key: TypeAlias = tuple[Any, ...]
@@ -18,6 +19,30 @@ Key: TypeAlias = tuple[Any, ...]
 def along(axis: int, index: Any) -> Key:
     """The key that applies `index` to one axis."""
     return (slice(None),) * axis + (index,)
+
+
+class _OutOfBounds(NamedTuple):
+    size: int
+
+    def __call__(self, indices: np.ndarray) -> IndexError:
+        return IndexError(f"index {indices[0]} is out of bounds for an axis of size {self.size}")
+
+
+def checked_index(index: Value, size: int) -> Value:
+    """`index` counted from the start of an axis of `size`. It raises if that is out of bounds."""
+    index = cast(index, np.dtype(np.intp))
+    index = require(index, (index >= -size) & (index < size), error=_OutOfBounds(size))
+    return where(index < 0, index + size, index)
+
+
+def _folded_index(index: Value, size: int) -> Value:
+    """Each example's index into an axis of `size`, once the batch is folded into that axis."""
+    starts = np.arange(index.shape[0]) * size
+    return checked_index(index, size) + align(starts, index.ndim - 1)
+
+
+def _sliced_ndim(ndim: int, key: Key) -> int:
+    return ndim + sum((entry is None) - isinstance(entry, int | np.integer) for entry in key)
 
 
 def _add_to_slice(g: np.ndarray, key: Key) -> Callable[[np.ndarray], None]:
@@ -33,6 +58,7 @@ slice_ = Op(
     LINEAR,
     [lambda g, key, x_shape: unslice(g, key=key, shape=x_shape)],
     formula="{x}[{key}]",
+    batch=lambda x, key: slice_(x, key=(slice(None), *key)),
     accumulate=_add_to_slice,
     view=True,
 )
@@ -50,6 +76,9 @@ unslice = Op(
     LINEAR,
     [lambda g, key: slice_(g, key=key)],
     infer=lambda x, key, shape: (shape, x.dtype),
+    batch=lambda x, key, shape: unslice(
+        align(x, _sliced_ndim(len(shape), key)), key=(slice(None), *key), shape=(len(x), *shape)
+    ),
 )
 
 
@@ -70,6 +99,9 @@ set_slice = Op(
     ],
     operands="x value",
     infer=lambda x, value, key: (x.shape, x.dtype),
+    batch=lambda x, value, key: set_slice(
+        x, align(value, _sliced_ndim(x.ndim - 1, key)), key=(slice(None), *key)
+    ),
 )
 
 
@@ -88,6 +120,14 @@ def _add_at(g: np.ndarray, index: np.ndarray, axis: int) -> Callable[[np.ndarray
     return add
 
 
+def _batch_take(mapped: list[bool], x: Value, index: Value, axis: int) -> Value:
+    if not mapped[1]:
+        return take(x, index, axis=axis + 1)
+    if mapped[0]:
+        x, index = fold(x, axis), _folded_index(index, x.shape[axis + 1])
+    return move_axis(take(x, index, axis=axis), axis, 0)
+
+
 take = Op(
     "take",
     lambda x, index, axis: x.take(index, axis) if x.flags.c_contiguous else x[along(axis, index)],
@@ -95,6 +135,7 @@ take = Op(
     [lambda g, index, axis, x_shape: scatter_add(g, index, axis=axis, size=x_shape[axis]), None],
     operands="x index",
     infer=lambda x, index, axis: (x.shape[:axis] + index.shape + x.shape[axis + 1 :], x.dtype),
+    batch_shared=_batch_take,
     accumulate=_add_at,
 )
 
@@ -111,6 +152,12 @@ def _scatter_add(x: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.n
     return total
 
 
+def _batch_scatter(x: Value, index: Value, axis: int, size: int) -> Value:
+    count, index = x.shape[0], _folded_index(index, size)
+    total = scatter_add(move_axis(x, 0, axis), index, axis=axis, size=count * size)
+    return unfold(total, axis, count)
+
+
 scatter_add = Op(
     "scatter_add",
     _scatter_add,
@@ -118,6 +165,10 @@ scatter_add = Op(
     [lambda g, index, axis: take(g, index, axis=axis), None],
     operands="x index",
     infer=_infer_scatter,
+    batch=_batch_scatter,
+    batch_shared=lambda mapped, x, index, axis, size: (
+        None if mapped[1] else scatter_add(x, index, axis=axis + 1, size=size)
+    ),
 )
 
 
@@ -127,6 +178,12 @@ def _put_value_rule(g: Value, index: Value, axis: int) -> Value:
     last = take(put(np.zeros(g.shape[axis], turns.dtype), index, turns, axis=0), index, axis=0)
     kept = (last == turns).reshape(index.shape + (1,) * (g.ndim - axis - 1))
     return where(kept, take(g, index, axis=axis), 0)
+
+
+def _batch_put(x: Value, index: Value, value: Value, axis: int) -> Value:
+    value = move_axis(align(value, x.ndim + index.ndim - 3), 0, axis)
+    index = _folded_index(index, x.shape[axis + 1])
+    return unfold(put(fold(x, axis), index, value, axis=axis), axis, x.shape[0])
 
 
 # `value` has the dtype of `x`, and a shape that broadcasts to that of take(x, index, axis).
@@ -141,4 +198,5 @@ put = Op(
     [lambda g, index, axis: put(g, index, np.zeros((), g.dtype), axis=axis), None, _put_value_rule],
     operands="x index value",
     infer=lambda x, index, value, axis: (x.shape, x.dtype),
+    batch=_batch_put,
 )

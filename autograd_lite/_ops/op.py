@@ -93,7 +93,12 @@ class Op:
         formula: For display: a format string over the operands' and options' names.
         infer: `infer(*operands, **options)` gives the output's (shape, dtype) from theirs alone.
             Without it or a family that implies it, recording runs `forward` to find out.
-        batch: The rule for `vmap`, where the family implies none.
+        batch: The rule for `vmap`: `batch(*operands, **options)` gets every operand but Python
+            scalars with the batch on axis 0, and returns it there. An elementwise or composite
+            operation needs none, nor does one whose `axis` option only has to move up by one.
+        batch_shared: `batch_shared(mapped, *operands, **options)` goes before `batch`, and gets
+            the operands that all examples share as they are; `mapped` flags the others. It may
+            return None to leave the case to `batch`.
         hint: `hint(*shapes, **options)` says what is wrong with shapes that `forward` refused.
         accumulate: A `Rule` function `(g, ...)` that returns `add(total)`, which adds the first
             operand's gradient to an array in place, for gradients that are mostly zeros.
@@ -115,6 +120,7 @@ class Op:
         formula: str | None = None,
         infer: Callable[..., Any] | None = None,
         batch: Callable[..., Value] | None = None,
+        batch_shared: Callable[..., Value] | None = None,
         hint: Callable[..., str | None] | None = None,
         accumulate: Callable[..., Callable[[np.ndarray], None]] | None = None,
         composite: bool = False,
@@ -133,6 +139,7 @@ class Op:
         self.formula = formula
         self.infer = infer
         self.batch = batch
+        self.batch_shared = batch_shared
         self.hint = hint or (_broadcast_hint if family is ELEMENTWISE else None)
         self.composite = composite
         self.multiple = multiple

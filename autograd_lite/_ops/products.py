@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from autograd_lite._ops.batching import align
 from autograd_lite._ops.op import BILINEAR, Op, Shape, Value, dtype_of
 
 
@@ -20,6 +21,15 @@ def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def _right_rule(g: Value, a: Value, b_shape: Shape) -> Value:
     return as_rows(a).mT @ as_rows(g) if len(b_shape) == 2 else a.mT @ g
+
+
+def _batch(mapped: list[bool], a: Value, b: Value) -> Value:
+    if not mapped[0] and a.ndim == 2:  # with the shared matrix on the right it is one large product
+        return matmul(b.mT, a.mT).mT
+    ndim = max(a.ndim - mapped[0], b.ndim - mapped[1])
+    a, b = align(a, ndim) if mapped[0] else a, align(b, ndim) if mapped[1] else b
+    # Per-example weight gradients are outer products, which matmul would take one at a time.
+    return a * b if a.shape[-1] == b.shape[-2] == 1 else matmul(a, b)
 
 
 def _infer(a: Value, b: Value) -> tuple[Shape, np.dtype]:
@@ -54,5 +64,6 @@ matmul = Op(
     [lambda g, b: g @ b.mT, _right_rule],
     formula="{a} @ {b}",
     infer=_infer,
+    batch_shared=_batch,
     hint=matmul_hint,
 )

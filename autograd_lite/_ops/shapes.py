@@ -6,6 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from autograd_lite._ops.batching import align
 from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
 from autograd_lite._ops.op import LINEAR, Op, Shape, Value, dtype_of
 
@@ -17,12 +18,19 @@ def _reshape_hint(old: Shape, shape: Shape) -> str:
     )
 
 
+def _batch_reshape(x: Value, shape: Shape) -> Value:
+    if not x.shape[0]:  # without elements, only one example's shape can settle a -1
+        shape = np.broadcast_to(0, x.shape[1:]).reshape(shape).shape
+    return reshape(x, shape=(x.shape[0], *shape))
+
+
 reshape = Op(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
     LINEAR,
     [lambda g, x_shape: reshape(g, shape=x_shape)],
     formula="{x}.reshape({shape})",
+    batch=_batch_reshape,
     hint=_reshape_hint,
     view=True,
 )
@@ -39,6 +47,7 @@ transpose = Op(
     LINEAR,
     [lambda g, axes: transpose(g, axes=inverse_permutation(axes))],
     formula="{x}.transpose({axes})",
+    batch=lambda x, axes: transpose(x, axes=(0, *[axis + 1 for axis in axes])),
     view=True,
 )
 
@@ -55,6 +64,7 @@ broadcast_to = Op(
     _broadcast_to,
     LINEAR,
     [lambda g: g],
+    batch=lambda x, shape: broadcast_to(align(x, len(shape)), shape=(x.shape[0], *shape)),
     hint=lambda old, shape: f"cannot stretch {old} to {shape}: only axes of size 1 can grow.",
     view=True,
 )

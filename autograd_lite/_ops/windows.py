@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from autograd_lite._ops.batching import as_more_rows
 from autograd_lite._ops.elementwise import isnan, maximum, where
 from autograd_lite._ops.indexing import Key
 from autograd_lite._ops.op import GENERAL, LINEAR, Op, Shape, Value
@@ -61,6 +62,7 @@ windows = Op(
     _windows,
     LINEAR,
     [lambda g, window, x_shape: overlap_add(g, window=window, size=x_shape[1:3])],
+    batch=lambda x, window: as_more_rows(windows, x, window=window),
     view=True,
 )
 
@@ -82,6 +84,7 @@ overlap_add = Op(
     LINEAR,
     [lambda g, window: windows(g, window=window)],
     infer=_infer_overlap_add,
+    batch=lambda x, window, size: as_more_rows(overlap_add, x, window=window, size=size),
 )
 
 
@@ -115,5 +118,12 @@ def _max_pool_rule(g: Value, x: Value, out: Value, window: Window) -> Value:
     return overlap_add(spread, window=window, size=x.shape[1:3])
 
 
-# Running `_max_pool` on tensors would split ties evenly, so forward mode must use the rule.
-max_pool = Op("max_pool2d", _max_pool, GENERAL, [_max_pool_rule], composite=True)
+# Running `_max_pool` on tensors would split ties evenly, so the transforms must not expand it.
+max_pool = Op(
+    "max_pool2d",
+    _max_pool,
+    GENERAL,
+    [_max_pool_rule],
+    batch=lambda x, window: as_more_rows(max_pool, x, window=window),
+    composite=True,
+)

@@ -20,7 +20,7 @@ from numpy.typing import DTypeLike
 from autograd_lite._graph.backward import backward
 from autograd_lite._graph.mode import mode, next_level, setting
 from autograd_lite._graph.node import OUTPUT, Constant, Node
-from autograd_lite._ops.elementwise import astype, cast, stop_gradient
+from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
 from autograd_lite._tensor.methods import ArrayMethods
 from autograd_lite._tensor.overrides import OVERRIDES
@@ -82,7 +82,8 @@ class Tensor(ArrayMethods):
         if mode.recorder is not None and type(self._data) is ndarray and self._trace is TAPE:
             self = mode.recorder.shadow(self)
         while self._trace.finished:  # it has outlived its transform
-            self._become(wrap(self._trace.lower(self)))
+            inner = wrap(self._trace.lower(self))._current()  # its node keeps its own owner
+            self._data, self._trace, self._node = inner._data, inner._trace, inner._node
             self._view = None
         view = self._view
         if view is not None and (root := view.root._current())._data is not view.seen:
@@ -309,13 +310,17 @@ class Tensor(ArrayMethods):
         view, node = cell._view, cell._node
         if view is not None and (after_copy := view.steps_since_copy()) is None:
             with setting(paused=max(view.paused, mode.paused)):
-                fresh = fresh if view.paused < 0 else fresh.detach()
+                fresh = fresh if view.paused < 0 else duplicate(fresh)  # drops what is paused
                 view.root._write(view.embed(view.root, fresh))
         elif view is not None and after_copy:
             raise UnsupportedError(
                 "cannot write to part of a reshape that had to copy its operand. "
                 "Call .copy() on the reshape's result first."
             )
+        elif cell._trace.level > 0 and max(cell._trace.level, fresh._trace.level) <= mode.paused:
+            with setting(paused=-1):  # new values, under the old derivatives of every level
+                cell._become(overwrite(cell, fresh))
+            cell._view = None
         elif node is not None and cell._trace.level <= mode.paused:
             if fresh._trace.level > cell._trace.level:
                 raise GradientError("a tracked tensor from outside a transform is read-only in it.")
@@ -329,6 +334,7 @@ class Tensor(ArrayMethods):
         elif cell._trace.level < 0:
             cell._trace.overwrite(cell, fresh)
         else:
+            fresh._trace.admit(cell)
             cell._become(fresh)
             cell._view = None
 
@@ -396,6 +402,9 @@ class Trace:
     def carries_gradient(self, tensor: Tensor) -> bool:
         """Whether `lower` would lose a derivative."""
         return False
+
+    def admit(self, tensor: Tensor) -> None:
+        """Raise if a write may not make `tensor` one of this trace's."""
 
     def overwrite(self, tensor: Tensor, fresh: Tensor) -> None:
         """Write to a tensor that stands for a plain array."""

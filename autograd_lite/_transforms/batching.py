@@ -1,0 +1,223 @@
+"""`vmap`: run a function of one example on a whole batch, one batched operation at a time."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from autograd_lite import _random
+from autograd_lite._graph.mode import mode, setting, user_line
+from autograd_lite._ops.batching import align, move_axis
+from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value, shape_of
+from autograd_lite._ops.shapes import broadcast_to
+from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
+from autograd_lite._transforms.boundary import (
+    Function,
+    all_plain,
+    carries_gradient,
+    enter,
+    is_numeric,
+    is_weak,
+    leave_all,
+    owns,
+    results_of,
+    run,
+    running,
+    standing_for,
+)
+from autograd_lite._tree import flatten, subtrees, unflatten
+from autograd_lite.errors import ShapeError, TraceError, UnsupportedError
+
+
+class Batched:
+    """One example, as the function sees it. `stack` holds all of them along axis 0."""
+
+    __slots__ = ("dtype", "ndim", "shape", "size", "stack")
+
+    def __init__(self, stack: Value) -> None:
+        self.stack = stack if isinstance(stack, Tensor) else np.asarray(stack)
+        self.shape, self.dtype = stack.shape[1:], stack.dtype
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+
+
+class Batch(Trace):
+    """Turns each operation on one example into an operation on `count` of them."""
+
+    readable = False
+
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.count = count
+
+    def example(self, stack: Value) -> Tensor:
+        """The tensor that stands for each entry of `stack`."""
+        return self.tensor(Batched(stack))
+
+    def stack(self, value: Value) -> Value:
+        """A value for every example, along axis 0, whether or not it differs between them."""
+        if owns(self, value):
+            return value._data.stack
+        return broadcast_to(snapshot(value), shape=(self.count, *shape_of(value)))
+
+    def vary(self, key: Tensor) -> Tensor:
+        """A random key of its own for each example."""
+        return _random.mixed(key + self.example(np.arange(self.count, dtype=np.uint64)))
+
+    def lower(self, tensor: Tensor) -> Value:
+        if self.finished:
+            raise TraceError(
+                f"{user_line()}\nThis tensor was stored or written inside vmap, where it had a "
+                "value for each example. Return it from the function instead."
+            )
+        raise TraceError(
+            f"{user_line()}\nInside vmap a tensor has a value for each example, so Python cannot "
+            "read it (as `if`, .item(), .numpy(), float(), a shape that depends on values, such "
+            "as x[mask], and indexing or writing a plain array do). Use np.where(condition, a, b), "
+            "make the array a Tensor, or return the tensor and read it outside."
+        )
+
+    def carries_gradient(self, tensor: Tensor) -> bool:
+        return carries_gradient(tensor._data.stack)
+
+    def admit(self, tensor: Tensor) -> None:
+        if self.level <= mode.paused and tensor._trace.level < self.level:
+            raise TraceError(
+                f"{user_line()}\nInside vmap, state that all examples share cannot be updated with "
+                "a value for each example. For BatchNorm, call model.eval() first; otherwise "
+                "return the value and update the state outside."
+            )
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        try:
+            out = self._batched(op, operands, options)
+        except ValueError:
+            op.check_shapes(operands, options)  # to speak of one example's shapes
+            raise
+        return tuple(map(self.example, out)) if op.multiple else self.example(out)
+
+    def _batched(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        mapped = [owns(self, x) for x in operands]
+        values = [x._data.stack if m else x for x, m in zip(operands, mapped, strict=True)]
+        if op.batch_shared and (out := op.batch_shared(mapped, *values, **options)) is not None:
+            return out
+        if op.batch:
+            return op.batch(*[x if is_weak(x) else self.stack(x) for x in operands], **options)
+        ranks = {len(shape_of(x)) for x in operands}
+        if op.family is ELEMENTWISE:
+            pairs = zip(values, mapped, strict=True)
+            return run(op, [align(x, max(ranks)) if m else x for x, m in pairs], options)
+        if options.get("axis") is not None and len(ranks) == 1:
+            stacks = [self.stack(x) for x in operands]
+            return run(op, stacks, {**options, "axis": _shifted(options["axis"])})
+        if op.composite:
+            out = op.forward(*operands, **options)
+            stacks = [self.stack(snapshot(part)) for part in (out if op.multiple else [out])]
+            if not op.differentiable:
+                stacks = [x.detach() if isinstance(x, Tensor) else x for x in stacks]
+            return stacks if op.multiple else stacks[0]
+        raise TraceError(
+            f"{user_line()}\nvmap cannot batch {op.name}, which has no batch rule. "
+            "Write it with NumPy functions on tensors, or loop over the examples."
+        )
+
+
+def _shifted(axis: Any) -> Any:
+    return tuple(map(_shifted, axis)) if isinstance(axis, tuple) else axis + (axis >= 0)
+
+
+def map_leaves(f: Function, count: int, values: Sequence[Value], mapped: Sequence[bool]) -> Any:
+    """`vmap` for the other transforms: over axis 0, from a list of values to a list of values."""
+    with running(Batch(count)) as trace:
+        pairs = zip(values, mapped, strict=True)
+        results = f([trace.example(x) if m else x for x, m in pairs])
+        return [None if y is None else trace.stack(snapshot(y)) for y in results]
+
+
+def _axis_per_leaf(name: str, axes: Any, tree: Any) -> list[int | None]:
+    """Spread `axes`, which may stop short of the leaves of `tree`, over those leaves."""
+    choices, structure = flatten(axes)
+    try:
+        parts = subtrees(structure, tree)
+    except ValueError as mismatch:
+        raise ShapeError(f"vmap: {name}={axes} does not fit: {mismatch}.") from None
+    if not all(axis is None or isinstance(axis, int | np.integer) for axis in choices):
+        raise UnsupportedError(f"vmap: {name} must hold integers and None, not {axes!r}.")
+    pairs = zip(choices, parts, strict=True)
+    spread = [unflatten(flatten(part)[1], itertools.repeat(axis)) for axis, part in pairs]
+    # Dicts were matched by key, so read the axes back in the order of the tree's own leaves.
+    return subtrees(flatten(tree)[1], unflatten(structure, spread))
+
+
+def _stacked_argument(leaf: Any, axis: int) -> Value:
+    value = enter(leaf) if is_numeric(leaf) or hasattr(leaf, "__array__") else None
+    if value is None or not -value.ndim <= axis < value.ndim:
+        what = f"a {type(leaf).__name__}" if value is None else f"shape {value.shape}"
+        raise ShapeError(
+            f"vmap: cannot map over axis {axis} of {what}. Give None in in_axes for an argument "
+            "that all examples share, and pass a list of numbers as an array."
+        )
+    return move_axis(value, operator.index(axis) % value.ndim, 0)
+
+
+def _shared_argument(leaf: Any) -> Any:
+    """An array becomes a tensor, which a mapped index can index."""
+    return wrap(enter(leaf)) if type(leaf) is np.ndarray and is_numeric(leaf) else leaf
+
+
+def _common_count(stacks: Sequence[Value]) -> int:
+    counts = {stack.shape[0] for stack in stacks}
+    if len(counts) != 1:
+        found = f"have different sizes, {sorted(counts)}" if counts else "are missing"
+        raise ShapeError(f"vmap: the mapped axes {found}. Check in_axes.")
+    return counts.pop()
+
+
+def _placed(trace: Batch, result: Value, axis: int | None) -> Value:
+    if result is None or (axis is None and not owns(trace, result)):
+        return result
+    if axis is None:
+        raise ShapeError("vmap: out_axes is None for a result that differs between examples.")
+    axis = normalize_axis_index(axis, result.ndim + 1, "vmap: out_axes")
+    return move_axis(trace.stack(result), 0, axis)
+
+
+def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """The function that applies `f` to every example of a batch, without a loop.
+
+    Args:
+        in_axes: The axis along which the examples lie, or None for what they all share: one for
+            all positional arguments, or a tuple with one for each, nested as deeply as needed.
+            Keyword arguments are mapped over axis 0.
+        out_axes: Where the examples go in the results, in the same form.
+
+    >>> vmap(lambda x, w: x @ w, in_axes=(0, None))(np.ones((5, 3)), np.ones(3)).shape
+    (5,)
+    """
+
+    @standing_for(f, "vmap")
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        axes = _axis_per_leaf("in_axes", in_axes, args) + [0] * len(flatten(kwargs)[0])
+        stacks = {
+            i: _stacked_argument(leaf, axis)
+            for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True))
+            if axis is not None and leaf is not None
+        }
+        with running(Batch(_common_count(list(stacks.values())))) as trace:
+            arguments = [
+                trace.example(stacks[i]) if i in stacks else _shared_argument(leaf)
+                for i, leaf in enumerate(leaves)
+            ]
+            args, kwargs = unflatten(structure, arguments)
+            with setting(key_filters=(*mode.key_filters, trace.vary)):
+                out = f(*args, **kwargs)
+            results, out_structure = results_of("vmap", out)
+            pairs = zip(results, _axis_per_leaf("out_axes", out_axes, out), strict=True)
+            outputs = [_placed(trace, result, axis) for result, axis in pairs]
+        return leave_all(out_structure, outputs, all_plain(leaves))
+
+    return mapped

@@ -1,0 +1,173 @@
+"""How values cross into a transform and back out.
+
+Inside, a transform works on values that nobody else holds: arrays, or tensors of lower levels.
+What it hands out is new too, so no write by the caller can reach a graph.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from autograd_lite._graph.mode import mode
+from autograd_lite._graph.program import Var
+from autograd_lite._ops.elementwise import cast
+from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.tensor import TAPE, Tensor, Trace, as_array, duplicate, snapshot, wrap
+from autograd_lite._tree import Structure, flatten, subtrees, unflatten
+from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
+
+Function = Callable[..., Any]
+T = TypeVar("T", bound=Trace)
+
+
+def standing_for(f: Function, name: str) -> Callable[[Function], Function]:
+    """A decorator for the function that transform `name` makes of `f`."""
+    if not callable(f):
+        raise UnsupportedError(
+            f"{name} takes a function, not {type(f).__name__}. Write ag.{name}(f)(x)."
+        )
+    return functools.wraps(f, updated=())  # a module's attributes must not be copied
+
+
+@contextmanager
+def running(trace: T) -> Iterator[T]:
+    """After the block, the trace's tensors turn into what they wrap."""
+    try:
+        yield trace
+    finally:
+        trace.finished = True
+
+
+def is_numeric(leaf: Any) -> bool:
+    """Whether a leaf is a tensor, a number or an array of numbers."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "fciub"
+    return isinstance(leaf, Tensor | int | float | complex)
+
+
+def is_weak(value: Value) -> bool:
+    """Whether a value promotes as a Python scalar does."""
+    while isinstance(value, Tensor):
+        value = value._data
+    return value.weak if type(value) is Var else type(value) in (bool, int, float, complex)
+
+
+def all_plain(leaves: Iterable[Any]) -> bool:
+    """Whether no leaf is a tensor, but for a recorder's, which stand for arrays."""
+    return not any(isinstance(leaf, Tensor) and leaf._trace.level >= 0 for leaf in leaves)
+
+
+def enter(leaf: Any) -> Value:
+    """A leaf as it is now, with a shape and a definite dtype."""
+    if isinstance(leaf, Tensor):
+        return duplicate(leaf) if is_weak(leaf) else snapshot(leaf)
+    array = as_array(leaf).copy(order="K")
+    return wrap(array) if mode.observers else array  # observers see only operations on tensors
+
+
+def enter_primal(name: str, leaf: Any) -> Value:
+    """`enter` for a leaf to differentiate with respect to. None stays None."""
+    if leaf is None:
+        return None
+    if not is_numeric(leaf) and not hasattr(leaf, "__array__"):
+        raise UnsupportedError(
+            f"{name}: cannot differentiate with respect to a {type(leaf).__name__}. Pass arrays or "
+            "tensors, in lists, tuples and dicts if you like, and leave the rest out of argnums."
+        )
+    value = enter(float(leaf) if type(leaf) is int else leaf)
+    if value.dtype.kind not in "fc":
+        raise GradientError(
+            f"{name}: cannot differentiate with respect to {value.dtype} values. "
+            "Use a float type, such as x.astype(float)."
+        )
+    return value
+
+
+def enter_like(what: str, tree: Any, structure: Structure, models: Sequence[Value]) -> list[Value]:
+    """`enter` for tangents or cotangents, which must fit `models`. None where one has no use."""
+    try:
+        leaves = subtrees(structure, tree)
+    except ValueError as mismatch:
+        raise ShapeError(f"{what} is nested differently from its values: {mismatch}.") from None
+    values = []
+    for leaf, model in zip(leaves, models, strict=True):
+        if leaf is None or model is None or model.dtype.kind not in "fc":
+            values.append(None)
+            continue
+        value = enter(leaf)
+        if value.shape != model.shape:
+            raise ShapeError(f"{what} has shape {value.shape}, but must have {model.shape}.")
+        if value.dtype.kind == "c" and model.dtype.kind != "c":
+            raise GradientError(f"{what} is complex, but belongs to a {model.dtype} value.")
+        values.append(cast(value, model.dtype))
+    return values
+
+
+def results_of(name: str, out: Any) -> tuple[list[Value], Structure]:
+    """The leaves of a function's result, each up to date and safe from later writes."""
+    leaves, structure = flatten(out)
+    for leaf in leaves:
+        if leaf is not None and not is_numeric(leaf):
+            raise UnsupportedError(
+                f"{name}: the function returned a {type(leaf).__name__}. It must return tensors, "
+                "in lists, tuples and dicts if you like."
+            )
+    return [None if leaf is None else enter(leaf) for leaf in leaves], structure
+
+
+def owns(trace: Trace, value: Value) -> bool:
+    """Whether an up-to-date value is one of this trace's tensors."""
+    return isinstance(value, Tensor) and value._trace is trace
+
+
+def carries_gradient(value: Value) -> bool:
+    """Whether any level tracks a derivative of `value`."""
+    while isinstance(value, Tensor):
+        value = value._current()
+        if value._trace.carries_gradient(value):
+            return True
+        value = value._trace.lower(value) if value._trace.readable else None
+    return False
+
+
+def run(op: Op, values: Sequence[Value], options: Options) -> Value:
+    """Apply a primitive one level down. Unlike NumPy's, a 0-d result is an array."""
+    out = op(*values, **options)
+    return tuple(map(_not_scalar, out)) if op.multiple else _not_scalar(out)
+
+
+def _not_scalar(value: Value) -> Value:
+    return value if isinstance(value, Tensor) else np.asarray(value)
+
+
+def untaped(value: Value) -> Value:
+    """What is inside an ordinary untracked tensor, not a copy. Anything else as it is."""
+    if isinstance(value, Tensor):
+        value = value._current()
+        if value._trace is TAPE and value._node is None:
+            return value._data
+    return value
+
+
+def leave(value: Value, plain: bool) -> Value:
+    """A value for the caller: an array if `plain` and nothing tracks it, and otherwise a tensor."""
+    if value is None:
+        return None
+    if isinstance(value, Tensor) and value._node is not None:
+        value = duplicate(value)  # with a node of its own, a result can get its own `.grad`
+        if value._node is not None:
+            return value
+    value = untaped(value)
+    if isinstance(value, Tensor):
+        value = snapshot(value)
+    else:
+        value = np.array(value) if mode.recorder is None else mode.recorder.tensor(np.array(value))
+    return value if plain else wrap(value)
+
+
+def leave_all(structure: Structure, values: Iterable[Value], plain: bool) -> Any:
+    """`leave` for the leaves of a tree."""
+    return unflatten(structure, [leave(value, plain) for value in values])

@@ -1,0 +1,237 @@
+"""`checkpoint`: keep a function's operations instead of their values, and redo them when needed.
+
+The Python function runs only once. Its trace computes each value untracked and logs the operation,
+and the results join the outer graph through a single node, whose rule replays the log. So side
+effects happen once, and random numbers are the same in the replay.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lite._graph.backward import conjugated
+from autograd_lite._graph.mode import mode, setting
+from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._ops.elementwise import require
+from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
+from autograd_lite._transforms.batching import map_leaves
+from autograd_lite._transforms.boundary import (
+    Function,
+    all_plain,
+    carries_gradient,
+    is_numeric,
+    is_weak,
+    leave,
+    owns,
+    run,
+    running,
+    standing_for,
+    untaped,
+)
+from autograd_lite._transforms.reverse import Linearization
+from autograd_lite._tree import flatten, unflatten
+
+
+class Replay(NamedTuple):
+    """Logged operations, as a function from a list of values to a list of values."""
+
+    inputs: tuple[Var, ...]
+    instructions: tuple[Instruction, ...]
+    outputs: tuple[Var, ...]
+
+    def __call__(self, arguments: Sequence[Value]) -> list[Value]:
+        values = dict(zip(self.inputs, arguments, strict=True))
+        last_reader = {x: step for step in self.instructions for x in step.variables()}
+        for step in self.instructions:
+            operands = [values[x] if type(x) is Var else x for x in step.operands]
+            out = run(step.op, operands, step.options)
+            values.update(zip(step.outputs, out if step.op.multiple else [out], strict=True))
+            for x in step.variables():
+                if last_reader[x] is step and x not in self.outputs:
+                    values.pop(x, None)
+        return [values[x] for x in self.outputs]
+
+
+def _replay_rule(
+    g: tuple[Value, ...], operands: list[Value], wanted: list[bool], replay: Function, count: int
+) -> list[Value]:
+    inputs, wanted = operands[count:], wanted[count:]
+
+    def partial(tracked: list[Value]) -> list[Value]:
+        return replay([x if t is None else t for x, t in zip(inputs, tracked, strict=True)])
+
+    primals = [x if w else None for x, w in zip(inputs, wanted, strict=True)]
+    call = Linearization("checkpoint", partial, primals)
+    # A whole pass conjugates at both ends, and a rule must not.
+    gradients = call.pull_back([conjugated(part) for part in g], retain_graph=False)
+    return [None] * count + [None if x is None else conjugated(untaped(x)) for x in gradients]
+
+
+def _batch(mapped: list[bool], *operands: Value, replay: Function, count: int) -> Value:
+    size = operands[mapped.index(True)].shape[0]
+    known = [
+        y if m else np.broadcast_to(y, (size, *y.shape))
+        for y, m in zip(operands[:count], mapped, strict=False)
+    ]
+
+    def replay_all(inputs: Sequence[Value]) -> list[Value]:
+        return map_leaves(replay, size, inputs, mapped[count:])
+
+    return recomputed(*known, *operands[count:], replay=replay_all, count=count)
+
+
+# Passes on its first `count` operands, which are what `replay` makes of the others.
+recomputed = Op(
+    "checkpoint",
+    lambda *operands, replay, count: operands[:count],
+    backward=_replay_rule,
+    batch_shared=_batch,
+    composite=True,
+    multiple=True,
+)
+
+
+class Logged:
+    """A value cut off from the lower levels' derivatives, and its name in the log."""
+
+    __slots__ = ("dtype", "ndim", "shape", "size", "tracked", "value", "var")
+
+    def __init__(self, value: Value, var: Var, tracked: bool) -> None:
+        self.value, self.var, self.tracked = value, var, tracked
+        self.shape, self.dtype = value.shape, value.dtype
+        self.ndim, self.size = value.ndim, value.size
+
+
+class Checkpoint(Trace):
+    """Logs operations while the levels below it record nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.paused = mode.paused
+        self.log: list[Instruction] = []
+        self.known: dict[Var, Value] = {}  # the values that the lower levels know and track
+        self._admitted: dict[tuple[int, int], Logged] = {}
+
+    def take_in(self, given: Value) -> Tensor:
+        """A tensor of this trace for a value from outside."""
+        value = snapshot(given)
+        # A parameter that is used many times is one input.
+        key = (id(value._data), id(value._node)) if isinstance(value, Tensor) else (id(value), 0)
+        if key not in self._admitted:
+            var = Var(value.shape, value.dtype)
+            self.known[var] = value
+            self._admitted[key] = Logged(value, var, carries_gradient(value))
+        tensor = self.tensor(self._admitted[key])
+        tensor._layout = getattr(given, "_layout", None)
+        return tensor
+
+    def lower(self, tensor: Tensor) -> Value:
+        if self.finished:  # the function stored it somewhere, and a gradient may yet come that way
+            return self._join([tensor._data])[0]
+        return tensor._data.value
+
+    def carries_gradient(self, tensor: Tensor) -> bool:
+        return tensor._data.tracked and self.level > mode.paused
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        if self.level <= mode.paused:
+            out = run(op, [x._data.value if owns(self, x) else x for x in operands], options)
+            return tuple(map(wrap, out)) if op.multiple else wrap(out)
+        if (op.effectful and op is not require) or mode.paused < self.paused:
+            return self._apply_below(op, operands, options)
+        entries = [self._entry(x) for x in operands]
+        with setting(paused=self.level):
+            out = run(op, [x.value if type(x) is Logged else x for x in entries], options)
+        tracked = op.differentiable and any(type(x) is Logged and x.tracked for x in entries)
+        parts = [
+            Logged(part, Var(part.shape, part.dtype), tracked and part.dtype.kind in "fc")
+            for part in (out if op.multiple else [out])
+        ]
+        names = [x.var if type(x) is Logged else x for x in entries]
+        self.log.append(Instruction(op, names, options, [part.var for part in parts]))
+        return tuple(map(self.tensor, parts)) if op.multiple else self.tensor(parts[0])
+
+    def _entry(self, operand: Value) -> Any:
+        if not isinstance(operand, Tensor | np.ndarray):
+            return operand
+        return (operand if owns(self, operand) else self.take_in(operand))._data
+
+    def _apply_below(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        """Record an operation in the ordinary way, because a replay might not give the same."""
+        out = run(op, self.hand_out(operands), options)
+        return tuple(map(self.take_in, out)) if op.multiple else self.take_in(out)
+
+    def hand_out(self, leaves: Sequence[Any]) -> list[Any]:
+        """`leaves`, with this trace's tensors replaced by ones that the lower levels track."""
+        leaves = list(leaves)
+        tensors = [(i, x._current()) for i, x in enumerate(leaves) if isinstance(x, Tensor)]
+        own = {i: x for i, x in tensors if x._trace is self}
+        for i, joined in zip(own, self._join([x._data for x in own.values()]), strict=True):
+            leaves[i], joined._layout = joined, own[i]._layout
+        return leaves
+
+    def _join(self, entries: Sequence[Logged]) -> list[Tensor]:
+        new = {x.var: x.value for x in entries if x.tracked and x.var not in self.known}
+        with setting(paused=self.paused):
+            if new:
+                replay = self._replay_of(tuple(new))
+                inputs = [self.known[var] for var in replay.inputs]
+                joined = recomputed(*new.values(), *inputs, replay=replay, count=len(new))
+                new = dict(zip(new, joined, strict=True))
+                self.known.update({var: snapshot(tensor) for var, tensor in new.items()})
+            return [
+                new.pop(x.var) if x.var in new else leave(self.known.get(x.var, x.value), False)
+                for x in entries
+            ]
+
+    def _replay_of(self, outputs: tuple[Var, ...]) -> Replay:
+        """The part of the log that leads from known values to `outputs`."""
+        needed, steps = dict.fromkeys(outputs), []
+        for step in reversed(self.log):
+            if any(var in needed and var not in self.known for var in step.outputs):
+                steps.append(step)
+                needed.update(dict.fromkeys(step.variables()))
+        inputs = tuple(var for var in needed if var in self.known)
+        return Replay(inputs, tuple(reversed(steps)), outputs)
+
+
+def _plain_if_untracked(leaf: Any) -> Any:
+    untracked = isinstance(leaf, Tensor) and leaf._trace.level <= 0 and not leaf.requires_grad
+    return leave(leaf, plain=True) if untracked else leaf
+
+
+def checkpoint(f: Function) -> Function:
+    """`f`, but what it computes from its arguments is computed again in the backward pass.
+
+    That saves the memory of the values in between, for the time of one more forward pass.
+
+    >>> import autograd_lite as ag
+    >>> x = ag.Tensor([0.0], requires_grad=True)
+    >>> checkpoint(lambda x: np.tanh(np.tanh(x)))(x).sum().backward()
+    >>> x.grad
+    Tensor([1.])
+    """
+
+    @standing_for(f, "checkpoint")
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        arrays = {id(x): x for x in leaves if isinstance(x, Tensor | np.ndarray) and is_numeric(x)}
+        with running(Checkpoint()) as trace:
+            cells = {i: trace.take_in(x) for i, x in arrays.items() if not is_weak(x)}
+            before = {i: cell._data for i, cell in cells.items()}
+            args, kwargs = unflatten(structure, [cells.get(id(x), x) for x in leaves])
+            with setting(key_filters=(*mode.key_filters, trace.take_in)):
+                results, structure = flatten(f(*args, **kwargs))
+            written = [i for i, cell in cells.items() if cell._current()._data is not before[i]]
+            outputs = trace.hand_out(results + [cells[i] for i in written])
+        for i, value in zip(written, outputs[len(results) :], strict=True):
+            arrays[i][...] = value
+        if all_plain(leaves):
+            outputs = [_plain_if_untracked(y) for y in outputs]
+        return unflatten(structure, outputs)
+
+    return checkpointed

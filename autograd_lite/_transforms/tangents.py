@@ -1,0 +1,95 @@
+"""The forward-mode rule of every primitive, derived from its family and its reverse rules."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from autograd_lite._graph.backward import backward, conjugated, pull_back
+from autograd_lite._graph.node import Node
+from autograd_lite._ops.elementwise import cast, zero_wins
+from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, LINEAR, REDUCTION, Op, Value, dtype_of
+from autograd_lite._ops.reductions import sum_
+from autograd_lite._ops.shapes import broadcast_to
+from autograd_lite._tensor.tensor import Reverse, snapshot
+from autograd_lite._transforms.boundary import owns, running
+
+
+@np.errstate(all="ignore")
+def push_forward(node: Node, tangents: Sequence[Value]) -> Value:
+    """The tangent of a node's output, given its inputs'. None stands for zero, in and out.
+
+    This reads only what the reverse rules read, so it also works on a recorded graph.
+    """
+    op = node.op
+    assert op is not None and node.saved is not None
+    given = [(position, t) for position, t in enumerate(tangents) if t is not None]
+    if op.multiple:
+        return by_transposition(node, tangents)
+    if op.family is LINEAR or op is sum_:
+        return _fitted(_linear(op, node, tangents), node)
+    # A complex rule need not be its own transpose: abs and sign are not holomorphic.
+    real = node.dtype.kind != "c" and all(t.dtype.kind != "c" for _, t in given)
+    if op.family is BILINEAR:
+        saved = node.saved
+        terms = [op(*saved[:i], t, *saved[i + 1 : -1], **node.options) for i, t in given]
+    elif op.family is ELEMENTWISE and real and not op.backward:
+        terms = [_elementwise(op, node, position, t) for position, t in given]
+    elif op.family is REDUCTION and real and len(tangents) == 1:
+        terms = [_reduction(node, tangents[0])]
+    else:
+        return by_transposition(node, tangents)
+    return _fitted(functools.reduce(operator.add, terms), node)
+
+
+def _fitted(tangent: Value, node: Node) -> Value:
+    tangent = cast(tangent, node.dtype)
+    return tangent if tangent.shape == node.shape else broadcast_to(tangent, shape=node.shape)
+
+
+def _linear(op: Op, node: Node, tangents: Sequence[Value]) -> Value:
+    """A linear map is its own derivative. Operands without a rule, such as indices, stay."""
+    assert node.saved is not None
+    operands = []
+    for position, (source, t) in enumerate(zip(node.inputs, tangents, strict=True)):
+        if t is None and (op.backward or op.rules[position]):
+            t = np.zeros(getattr(source, "shape", ()), dtype_of(source))
+        operands.append(node.saved[position] if t is None else t)
+    return op(*operands, **node.options)
+
+
+def _elementwise(op: Op, node: Node, position: int, tangent: Value) -> Value:
+    """The rule multiplies by a local derivative, which works in both directions."""
+    rule = op.rules[position]
+    assert rule is not None
+    tangent = _fitted(tangent, node)
+    product = rule(tangent, node)
+    return zero_wins(tangent, product) if rule.saves else product
+
+
+def _reduction(node: Node, tangent: Value) -> Value:
+    """Each element feeds one output, so the gradient of their sum holds every local derivative."""
+    (weights,) = pull_back(node, np.ones(node.shape, node.dtype))
+    terms = zero_wins(weights, zero_wins(tangent, weights * tangent))
+    return sum_(terms, axis=node.options["axis"], keepdims=node.options["keepdims"])
+
+
+def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
+    """For any primitive: its reverse rule is linear in g, and that map's own reverse is the answer."""
+    assert node.op is not None
+    several = node.op.multiple
+    kinds = zip(node.shape, node.dtype, strict=True) if several else [(node.shape, node.dtype)]
+    leaves = [Node(shape, dtype) if dtype.kind in "fc" else None for shape, dtype in kinds]
+    with running(Reverse()) as trace:
+        # Any g would do but zero, which would hide an infinite derivative.
+        g = [leaf and trace.tensor(np.ones(leaf.shape, leaf.dtype), leaf) for leaf in leaves]
+        gradients = [snapshot(x) for x in pull_back(node, g if several else g[0])]
+    seeds = [
+        (gradient._node, conjugated(t))
+        for gradient, t in zip(gradients, tangents, strict=True)
+        if t is not None and owns(trace, gradient)
+    ]
+    found = backward(seeds, lambda leaf: leaf.op is None, retain_graph=False)
+    parts = tuple(conjugated(found[leaf]) if leaf in found else None for leaf in leaves)
+    return parts if several else parts[0]
