@@ -17,13 +17,15 @@ from autograd_lite._transforms.reverse import grad, value_and_grad, vjp
 from autograd_lite.errors import GradcheckError
 
 if TYPE_CHECKING:
-    pass
+    from autograd_lite import nn, optim
 
 __version__ = "0.1.0"
 
 # Names that load on first use, which keeps `import autograd_lite` quick: name -> module.
 # A name that is its own module, such as "nn": "nn", gives the module.
 _LAZY: dict[str, str] = {
+    "nn": "nn",
+    "optim": "optim",
 }
 
 

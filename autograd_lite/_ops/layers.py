@@ -1,0 +1,171 @@
+"""The layers in which training spends its time, each as one operation with a short rule."""
+
+import math
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sqrt, tanh, where
+from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, GENERAL, Op, Shape, Value, shape_of
+from autograd_lite._ops.products import as_rows
+from autograd_lite._ops.reductions import sum_
+from autograd_lite._ops.softmax import Axes, log_softmax, softmax
+from autograd_lite._ops.special import erf
+
+
+def _times(x: Value, matrix: Value) -> Value:
+    """x @ matrix as one large product, however many leading axes `x` has."""
+    if x.ndim == 2:
+        return x @ matrix
+    return (as_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+
+
+# The weight is (out, in), and so is g.T @ x: the optimizer reads both in the same order.
+_LINEAR_RULES = [lambda g, w: _times(g, w), lambda g, x: as_rows(g).T @ as_rows(x)]
+
+linear = Op(
+    "linear",
+    lambda x, w: _times(x, w.T),
+    BILINEAR,
+    _LINEAR_RULES,
+    operands="x w",
+    formula="{x} @ {w}.T",
+    composite=True,
+)
+affine = Op(
+    "linear",
+    lambda x, w, b: _times(x, w.T) + b,
+    GENERAL,
+    [*_LINEAR_RULES, lambda g: g],
+    operands="x w b",
+    formula="{x} @ {w}.T + {b}",
+    composite=True,
+)
+
+
+def _normal_cdf(x: Value) -> Value:
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+gelu = Op(
+    "gelu",
+    lambda x: x * _normal_cdf(x),
+    ELEMENTWISE,
+    [lambda g, x: g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)))],
+    composite=True,
+)
+
+_LINEAR_TERM = math.sqrt(2 / math.pi)
+_CUBIC_TERM = 0.044715 * _LINEAR_TERM
+
+
+@np.errstate(over="ignore")  # tanh(inf) is the right answer
+def _gelu_gate(x: Value) -> Value:
+    return 0.5 + 0.5 * tanh(x * (_LINEAR_TERM + _CUBIC_TERM * x * x))
+
+
+def _gelu_tanh_rule(g: Value, x: Value) -> Value:
+    gate = _gelu_gate(x)
+    slope = gate * (1 - gate) * x  # exactly 0 long before x * x overflows
+    return g * (gate + 2 * _LINEAR_TERM * slope + 6 * _CUBIC_TERM * slope * x * x)
+
+
+gelu_tanh = Op(
+    "gelu_tanh", lambda x: x * _gelu_gate(x), ELEMENTWISE, [_gelu_tanh_rule], composite=True
+)
+
+
+def _total(x: Value, axis: Axes) -> Value:
+    return sum_(x, axis=axis, keepdims=True)
+
+
+def _share(shape: Shape, axis: Axes) -> float:
+    """The weight of one element in a mean over `axis`."""
+    return 1 / max(math.prod(shape[i] for i in axis), 1)
+
+
+def _normalize(x: Value, w: Value, b: Value, eps: Value, axis: Axes) -> tuple[Value, Value, Value]:
+    mean = _total(x, axis) * _share(x.shape, axis)
+    centred = x - mean
+    variance = _total(centred * centred, axis) * _share(x.shape, axis)
+    return centred * (1 / sqrt(variance + eps)) * w + b, mean, variance
+
+
+def _normalize_rule(g: Value, x: Value, w: Value, eps: Value, out: Value, axis: Axes) -> Value:
+    """dx = (u - mean(u) - unit * mean(u * unit)) / std, where u = g * w."""
+    (g, g_mean, g_variance), (_, mean, variance) = g, out
+    std = sqrt(variance + eps)
+    scale = 1 / std
+    unit = (x - mean) * scale
+    u, dw, db = g * w, g * unit, g
+    if shape_of(w) == mean.shape:  # as in batch norm: the sums for dw and db serve dx too
+        dw, db = _total(dw, axis), _total(db, axis)
+        along, level = dw * w, db * w
+    else:
+        along, level = _total(u * unit, axis), _total(u, axis)
+    slope = (2 * g_variance * std - along * scale) * _share(x.shape, axis)
+    offset = (g_mean - level * scale) * _share(x.shape, axis)
+    return u * scale + unit * slope + offset, dw, db, None
+
+
+# Gives (x - mean) / sqrt(variance + eps) * w + b, and the mean and variance over `axis` with that
+# axis kept. `w` and `b` have one shape, which broadcasts to that of `x`, or are scalars.
+normalize = Op(
+    "normalize",
+    _normalize,
+    GENERAL,
+    backward=_normalize_rule,
+    operands="x w b eps",
+    composite=True,
+    multiple=True,
+)
+
+
+def is_label(labels: Value, classes: int) -> Value:
+    """One-hot rows. Comparing fuses with the arithmetic around it, which gathering does not."""
+    return labels[..., None] == np.arange(classes, dtype=labels.dtype)
+
+
+def _cross_entropy(logits: Value, labels: Value) -> Value:
+    last = (logits.ndim - 1,)
+    picked = where(is_label(labels, logits.shape[-1]), log_softmax(logits, axis=last), 0)
+    return 0 - sum_(picked, axis=last, keepdims=False)
+
+
+def _cross_entropy_rule(g: Value, logits: Value, labels: Value) -> Value:
+    error = softmax(logits, axis=(logits.ndim - 1,)) - is_label(labels, logits.shape[-1])
+    return where(labels[..., None] < 0, 0, g[..., None] * error)
+
+
+# The loss of each row of logits, with classes on the last axis; 0 where the label is negative.
+cross_entropy = Op(
+    "cross_entropy",
+    _cross_entropy,
+    GENERAL,
+    [_cross_entropy_rule, None],
+    operands="logits labels",
+    composite=True,
+)
+
+
+@np.errstate(divide="ignore")
+def _floored_logs(p: Value) -> tuple[Value, Value]:
+    return maximum(log(p), -100), maximum(log1p(-p), -100)
+
+
+def _binary_cross_entropy(p: Value, y: Value) -> Value:
+    log_yes, log_no = _floored_logs(p)
+    return (y - 1) * log_no - y * log_yes
+
+
+# PyTorch's floors keep the loss and its gradient finite at p = 0 and p = 1.
+binary_cross_entropy = Op(
+    "binary_cross_entropy",
+    _binary_cross_entropy,
+    ELEMENTWISE,
+    [
+        lambda g, p, y: g * ((p - y) / maximum(p * (1 - p), 1e-12)),
+        lambda g, p: g * (_floored_logs(p)[1] - _floored_logs(p)[0]),
+    ],
+    operands="p y",
+    composite=True,
+)

@@ -1,0 +1,178 @@
+"""The activation functions of `functional`, as layers.
+
+>>> LeakyReLU(0.5)([-1.0, 2.0])
+Tensor([-0.5,  2. ])
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from autograd_lite._tensor.tensor import Tensor
+from autograd_lite.nn import functional as F
+from autograd_lite.nn.module import Module
+
+
+@dataclass(eq=False, repr=False)
+class ReLU(Module):
+    """max(x, 0)."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.relu(input, self.inplace)
+
+
+class Sigmoid(Module):
+    """1 / (1 + exp(-x))."""
+
+    def forward(self, input: Any) -> Tensor:
+        return F.sigmoid(input)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, input: Any) -> Tensor:
+        return F.tanh(input)
+
+
+@dataclass(eq=False, repr=False)
+class GELU(Module):
+    """x times the normal distribution function at x."""
+
+    approximate: str = "none"
+
+    def forward(self, input: Any) -> Tensor:
+        return F.gelu(input, self.approximate)
+
+
+@dataclass(eq=False, repr=False)
+class LeakyReLU(Module):
+    """x where it is positive, and negative_slope * x elsewhere."""
+
+    negative_slope: float = 0.01
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.leaky_relu(input, self.negative_slope, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class Hardtanh(Module):
+    """x clipped to a range."""
+
+    min_val: float = -1.0
+    max_val: float = 1.0
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class ReLU6(Module):
+    """x clipped to [0, 6]."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.relu6(input, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class Hardsigmoid(Module):
+    """relu6(x + 3) / 6."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.hardsigmoid(input, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class Hardswish(Module):
+    """x * hardsigmoid(x)."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.hardswish(input, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class ELU(Module):
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+
+    alpha: float = 1.0
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.elu(input, self.alpha, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class SELU(Module):
+    """The scaled ELU that keeps mean 0 and variance 1."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.selu(input, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class SiLU(Module):
+    """x * sigmoid(x)."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.silu(input, self.inplace)
+
+
+@dataclass(eq=False, repr=False)
+class Mish(Module):
+    """x * tanh(softplus(x))."""
+
+    inplace: bool = False
+
+    def forward(self, input: Any) -> Tensor:
+        return F.mish(input, self.inplace)
+
+
+class LogSigmoid(Module):
+    """log(sigmoid(x))."""
+
+    def forward(self, input: Any) -> Tensor:
+        return F.logsigmoid(input)
+
+
+@dataclass(eq=False, repr=False)
+class Softplus(Module):
+    """log(1 + exp(beta * x)) / beta."""
+
+    beta: float = 1.0
+    threshold: float = 20.0
+
+    def forward(self, input: Any) -> Tensor:
+        return F.softplus(input, self.beta, self.threshold)
+
+
+@dataclass(eq=False, repr=False)
+class Softmax(Module):
+    """exp(x) / sum(exp(x)) along `dim`."""
+
+    dim: int | None = None
+
+    def forward(self, input: Any) -> Tensor:
+        return F.softmax(input, self.dim)
+
+
+@dataclass(eq=False, repr=False)
+class LogSoftmax(Module):
+    """x - logsumexp(x) along `dim`."""
+
+    dim: int | None = None
+
+    def forward(self, input: Any) -> Tensor:
+        return F.log_softmax(input, self.dim)

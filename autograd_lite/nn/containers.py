@@ -1,0 +1,161 @@
+"""Modules that hold other modules."""
+
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from typing import Any, Self
+
+from autograd_lite.errors import UnsupportedError
+from autograd_lite.nn.module import Module
+
+
+def _checked(container: Module, layer: Any) -> Any:
+    if isinstance(layer, type) or not callable(layer):
+        fix = (
+            "Create one by calling the class" if isinstance(layer, type) else "Unpack a list with *"
+        )
+        raise UnsupportedError(f"{type(container).__name__}: {layer!r} is not a layer. {fix}.")
+    return layer
+
+
+def _layers(container: Module) -> dict[str, Any]:
+    return {name: layer for name, layer in vars(container).items() if callable(layer)}
+
+
+class ModuleList(Module, MutableSequence[Any]):
+    """A list of layers.
+
+    >>> from autograd_lite import nn
+    >>> list(ModuleList([nn.ReLU(), nn.Linear(2, 3)]).state_dict())
+    ['1.weight', '1.bias']
+    """
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self._layers = [_checked(self, layer) for layer in modules or ()]
+
+    def _attributes(self) -> Iterable[tuple[Any, Any]]:
+        others = [entry for entry in vars(self).items() if entry[0] != "_layers"]
+        return [*enumerate(self._layers), *others]
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._layers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return ModuleList(self._layers[index]) if isinstance(index, slice) else self._layers[index]
+
+    def __setitem__(self, index: Any, layer: Any) -> None:
+        self._layers[index] = _checked(self, layer)
+
+    def __delitem__(self, index: Any) -> None:
+        del self._layers[index]
+
+    def __add__(self, other: Iterable[Module]) -> "ModuleList":
+        return ModuleList([*self, *other])
+
+    def insert(self, index: int, module: Module) -> None:
+        """Put a layer before position `index`."""
+        self._layers.insert(index, _checked(self, module))
+
+
+class ModuleDict(Module, MutableMapping[str, Any]):
+    """Layers by name. A name also works as an attribute.
+
+    >>> from autograd_lite import nn
+    >>> ModuleDict({"head": nn.Linear(2, 3)}).head.weight.shape
+    (3, 2)
+    """
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # a mapping would compare by content
+
+    def __init__(self, modules: Mapping[str, Module] | Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.update(modules or {})
+
+    def __len__(self) -> int:
+        return len(_layers(self))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_layers(self))
+
+    def __getitem__(self, name: str) -> Any:
+        return _layers(self)[name]
+
+    def __setitem__(self, name: str, layer: Module) -> None:
+        self.add_module(name, _checked(self, layer))
+
+    def __delitem__(self, name: str) -> None:
+        del vars(self)[name]
+
+
+class Sequential(Module):
+    """Layers that run one after the other, given in order or as a dict by name.
+
+    >>> from autograd_lite import nn
+    >>> Sequential(nn.Linear(2, 3), nn.ReLU())
+    Sequential(
+      (0): Linear(in_features=2, out_features=3)
+      (1): ReLU()
+    )
+    """
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__()
+        named = len(layers) == 1 and isinstance(layers[0], Mapping)
+        for name, layer in layers[0].items() if named else enumerate(layers):
+            self.add_module(str(name), _checked(self, layer))
+
+    def _named_layers(self) -> list[tuple[str, Any]]:
+        return list(_layers(self).items())
+
+    def forward(self, input: Any) -> Any:
+        for layer in vars(self).values():
+            if callable(layer):
+                input = layer(input)
+        return input
+
+    def __len__(self) -> int:
+        return len(self._named_layers())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (layer for _, layer in self._named_layers())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Sequential(dict(self._named_layers()[index]))
+        return self._named_layers()[index][1]
+
+    def __setitem__(self, index: int, layer: Module) -> None:
+        setattr(self, self._named_layers()[index][0], _checked(self, layer))
+
+    def _renumber(self, layers: list[Any]) -> None:
+        for name, _ in self._named_layers():
+            delattr(self, name)
+        vars(self).update((str(position), layer) for position, layer in enumerate(layers))
+
+    def __delitem__(self, index: int | slice) -> None:
+        layers = list(self)
+        del layers[index]
+        self._renumber(layers)
+
+    def insert(self, index: int, module: Module) -> Self:
+        """Put a layer before position `index`, and name all layers by their positions."""
+        layers = list(self)
+        layers.insert(index, _checked(self, module))
+        self._renumber(layers)
+        return self
+
+    def append(self, module: Module) -> Self:
+        """Add a layer at the end."""
+        position = len(self)
+        while str(position) in vars(self):  # a slice keeps the names that its layers had
+            position += 1
+        self.add_module(str(position), _checked(self, module))
+        return self
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        """Add layers at the end."""
+        for module in list(modules):
+            self.append(module)
+        return self

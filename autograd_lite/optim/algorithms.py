@@ -1,0 +1,273 @@
+"""SGD, Adam, AdamW and RMSprop. Each update is one operation, which compiles to one loop."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import astype, maximum, sqrt, where
+from autograd_lite._ops.op import Op, Value
+from autograd_lite._tensor.tensor import Tensor
+from autograd_lite.errors import UnsupportedError
+from autograd_lite.optim.optimizer import Optimizer, ParamGroup, State, is_on, store
+
+Values = tuple[Value, ...]
+
+
+def _descent(p: Value, g: Value, weight_decay: Value, decay: bool, maximize: bool) -> Value:
+    """The gradient of what is being minimised, with the L2 penalty."""
+    g = -g if maximize else g
+    return g + weight_decay * p if decay else g
+
+
+def _sgd(
+    p: Value,
+    g: Value,
+    lr: Value,
+    weight_decay: Value,
+    momentum: Value,
+    dampening: Value,
+    *state: Value,
+    decay: bool,
+    maximize: bool,
+    nesterov: bool,
+    damped: bool,
+) -> Values:
+    g = _descent(p, g, weight_decay, decay, maximize)
+    if not state:
+        return (p - lr * g,)
+    step, velocity = state
+    push = g * astype(where(step == 0, 1.0, 1.0 - dampening), dtype=p.dtype) if damped else g
+    velocity = momentum * velocity + push
+    return p - lr * (g + momentum * velocity if nesterov else velocity), step + 1, velocity
+
+
+def _adam(
+    p: Value,
+    g: Value,
+    lr: Value,
+    weight_decay: Value,
+    beta1: Value,
+    beta2: Value,
+    eps: Value,
+    step: Value,
+    mean: Value,
+    square: Value,
+    *peak: Value,
+    decay: bool,
+    maximize: bool,
+    decoupled: bool,
+) -> Values:
+    g = _descent(p, g, weight_decay, decay and not decoupled, maximize)
+    mean = beta1 * mean + (1 - beta1) * g
+    square = beta2 * square + (1 - beta2) * g * g
+    peak = tuple(maximum(earlier, square) for earlier in peak)
+    # Both bias corrections are moved into two scalars, which need float64 when beta is near 1.
+    count = astype(step + 1, dtype=np.dtype(np.float64))
+    root = sqrt(1 - beta2**count)
+    rate = astype(lr * root / (1 - beta1**count), dtype=p.dtype)
+    floor = astype(eps * root, dtype=p.dtype)
+    p = p * (1 - lr * weight_decay) if decay and decoupled else p
+    return (
+        p - rate * mean / (sqrt(peak[0] if peak else square) + floor),
+        step + 1,
+        mean,
+        square,
+        *peak,
+    )
+
+
+def _rmsprop(
+    p: Value,
+    g: Value,
+    lr: Value,
+    weight_decay: Value,
+    momentum: Value,
+    alpha: Value,
+    eps: Value,
+    step: Value,
+    square: Value,
+    *rest: Value,
+    decay: bool,
+    maximize: bool,
+    centered: bool,
+) -> Values:
+    g = _descent(p, g, weight_decay, decay, maximize)
+    square = alpha * square + (1 - alpha) * g * g
+    mean = [alpha * rest[0] + (1 - alpha) * g] if centered else []
+    move = g / (sqrt(square - mean[0] * mean[0] if centered else square) + eps)
+    velocity = [momentum * earlier + move for earlier in rest[centered:]]
+    return p - lr * (velocity[0] if velocity else move), step + 1, square, *mean, *velocity
+
+
+_sgd_update = Op("sgd", _sgd, composite=True, multiple=True)
+_adam_update = Op("adam", _adam, composite=True, multiple=True)
+_rmsprop_update = Op("rmsprop", _rmsprop, composite=True, multiple=True)
+
+
+class _Fused(Optimizer):
+    def _run(
+        self,
+        op: Op,
+        p: Tensor,
+        g: Tensor,
+        state: State,
+        group: ParamGroup,
+        *more: Any,
+        **flags: bool,
+    ) -> None:
+        if len(state) != len(names := self.state_names(group)) + bool(names):
+            state = self._resized(p, group)
+        if p.dtype.kind == "c" and op is not _sgd_update:
+            raise UnsupportedError(
+                f"{type(self).__name__} cannot train a complex parameter. Use SGD, or keep the "
+                "real and imaginary parts as two parameters."
+            )
+        settings = [_number(x) for x in (group["lr"], group["weight_decay"], *more)]
+        flags.update(decay=is_on(settings[1]), maximize=bool(group["maximize"]))
+        store([p, *state.values()], op(p, g, *settings, *state.values(), **flags))
+
+    def _resized(self, param: Tensor, group: ParamGroup) -> State:
+        """The state after a setting such as `momentum` has been switched on or off."""
+        earlier, blank = self.state[param], self._blank_state(param, group)
+        self.state[param] = {name: earlier.get(name, zeros) for name, zeros in blank.items()}
+        return self.state[param]
+
+
+def _number(setting: Any) -> Value:
+    """A setting that does not widen float32 arithmetic, as np.float64 would."""
+    return setting if isinstance(setting, Tensor) else float(setting)
+
+
+class SGD(_Fused):
+    """Stochastic gradient descent, with momentum if asked.
+
+    >>> w = Tensor([1.0], requires_grad=True)
+    >>> optimizer = SGD([w], lr=0.25)
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> w.item()
+    0.5
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {"lr": lr, "momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+        super().__init__(params, {**defaults, "weight_decay": weight_decay, "maximize": maximize})
+
+    def check(self, group: Mapping[str, Any]) -> None:
+        super().check(group)
+        if group["nesterov"] and (group["momentum"] == 0 or group["dampening"] != 0):
+            raise ValueError("SGD: nesterov=True needs a momentum, and no dampening")
+
+    def state_names(self, group: ParamGroup) -> tuple[str, ...]:
+        return ("momentum_buffer",) * is_on(group["momentum"])
+
+    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+        settings = group["momentum"], group["dampening"]
+        flags = {"nesterov": bool(group["nesterov"]), "damped": is_on(group["dampening"])}
+        self._run(_sgd_update, param, grad, state, group, *settings, **flags)
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = super().state_dict()
+        for state in saved["state"].values():
+            del state["step"]
+        return saved
+
+
+class Adam(_Fused):
+    """Steps along the running mean of the gradient, divided by its running root mean square.
+
+    >>> w = Tensor([1.0], requires_grad=True)
+    >>> optimizer = Adam([w], lr=0.25)
+    >>> (100 * w).backward()
+    >>> optimizer.step()
+    >>> round(w.item(), 6)
+    0.75
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        defaults = {"lr": lr, "betas": tuple(betas), "eps": eps, "weight_decay": weight_decay}
+        flags = {"amsgrad": amsgrad, "decoupled_weight_decay": decoupled_weight_decay}
+        super().__init__(params, {**defaults, **flags, "maximize": maximize})
+
+    def check(self, group: Mapping[str, Any]) -> None:
+        super().check(group)
+        if len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"]):
+            raise ValueError(f"Adam: betas must be two numbers in [0, 1), not {group['betas']}")
+
+    def state_names(self, group: ParamGroup) -> tuple[str, ...]:
+        return ("exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * bool(group["amsgrad"])
+
+    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+        settings, decoupled = (*group["betas"], group["eps"]), bool(group["decoupled_weight_decay"])
+        self._run(_adam_update, param, grad, state, group, *settings, decoupled=decoupled)
+
+
+class AdamW(Adam):
+    """`Adam` whose weight decay shrinks the weights directly, not through the gradient."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        settings = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)
+
+
+class RMSprop(_Fused):
+    """Steps along the gradient divided by its running root mean square."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay}
+        more = {"momentum": momentum, "centered": centered, "maximize": maximize}
+        super().__init__(params, {**defaults, **more})
+
+    def state_names(self, group: ParamGroup) -> tuple[str, ...]:
+        mean = ("grad_avg",) * bool(group["centered"])
+        return ("square_avg", *mean) + ("momentum_buffer",) * is_on(group["momentum"])
+
+    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+        settings, centered = (
+            (group["momentum"], group["alpha"], group["eps"]),
+            bool(group["centered"]),
+        )
+        self._run(_rmsprop_update, param, grad, state, group, *settings, centered=centered)

@@ -1,0 +1,186 @@
+"""`Optimizer`: parameter groups, their state, and the loop that updates them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._graph.mode import enable_grad, no_grad
+from autograd_lite._ops.elementwise import cast
+from autograd_lite._ops.op import Value
+from autograd_lite._state import clear_gradients, restore_tensors
+from autograd_lite._tensor.tensor import Tensor, wrap
+from autograd_lite.errors import CheckpointError, GradientError, UnsupportedError
+
+State = dict[str, Tensor]
+
+
+class ParamGroup(dict[str, Any]):
+    """Parameters, under "params", and the settings that they share."""
+
+    runtime_keys = ("lr",)  # a compiled step takes these as inputs, so a change costs nothing
+
+
+def is_on(setting: Any) -> bool:
+    """Whether a setting may be other than 0. A compiled step can hold it as a tensor."""
+    return isinstance(setting, Tensor) or bool(setting != 0)
+
+
+def store(targets: Iterable[Tensor], results: Iterable[Value]) -> None:
+    """Make each result the value of its target, without a copy."""
+    for target, result in zip(targets, results, strict=True):
+        target._write(cast(result, target.dtype))
+
+
+class Optimizer:
+    """Updates parameters from their gradients. A subclass defines `update` and `state_names`.
+
+    Args:
+        params: Tensors, or groups: dicts with "params" and the settings that differ for them.
+        defaults: The settings of every group that does not give its own.
+    """
+
+    def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
+        self.defaults = dict(defaults)
+        self.param_groups: list[ParamGroup] = []
+        self.state: dict[Tensor, State] = {}
+        entries = self._listed(params)
+        if not entries:
+            raise ValueError(
+                f"{type(self).__name__} got no parameters. model.parameters() can be read only "
+                "once, so call it again for each use."
+            )
+        for group in entries if isinstance(entries[0], Mapping) else [{"params": entries}]:
+            self.add_param_group(group)
+
+    def _listed(self, params: Any) -> list[Any]:
+        if isinstance(params, Tensor | set | frozenset | Mapping) or not isinstance(
+            params, Iterable
+        ):
+            raise UnsupportedError(
+                f"{type(self).__name__}: expected tensors in a fixed order, such as [W, b] or "
+                f"model.parameters(), not a {type(params).__name__}."
+            )
+        return list(params)
+
+    def state_names(self, group: ParamGroup) -> tuple[str, ...]:
+        """The tensors of each parameter's shape that the group's updates keep."""
+        return ()
+
+    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+        """Change one parameter and its state. state["step"] counts its updates, if it has state."""
+        raise UnsupportedError(f"{type(self).__name__} defines neither update() nor step().")
+
+    def check(self, group: Mapping[str, Any]) -> None:
+        """Raise if a setting makes no sense."""
+        for name in ("lr", "eps", "momentum", "weight_decay", "alpha"):
+            if not group.get(name, 0) >= 0:
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be at least 0, not {group[name]}"
+                )
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters, with settings of their own."""
+        name = type(self).__name__
+        if "params" not in param_group:
+            raise ValueError(f'{name}: a group needs "params", but has only {list(param_group)}')
+        given = param_group["params"]
+        params = [given] if isinstance(given, Tensor) else self._listed(given)
+        params = [p[1] if isinstance(p, tuple) else p for p in params]  # from named_parameters()
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise UnsupportedError(
+                    f"{name}: a {type(param).__name__} cannot be trained. Pass "
+                    "model.parameters(), or tensors made with requires_grad=True."
+                )
+            if not param.is_leaf:
+                raise GradientError(
+                    f"{name}: the tensor of shape {param.shape} was computed from others, so it "
+                    "cannot be trained. Use t.detach().requires_grad_()."
+                )
+            if param in self.state:
+                raise ValueError(f"{name}: the parameter of shape {param.shape} is in two groups")
+        group = ParamGroup({**self.defaults, **param_group, "params": list(dict.fromkeys(params))})
+        self.check(group)
+        self.param_groups.append(group)
+        self.state.update({param: self._blank_state(param, group) for param in group["params"]})
+
+    def _blank_state(self, param: Tensor, group: ParamGroup) -> State:
+        # The system gives np.zeros memory only when it is first written.
+        state = {name: wrap(np.zeros(param.shape, param.dtype)) for name in self.state_names(group)}
+        return {"step": wrap(np.zeros((), np.float32)), **state} if state else {}
+
+    def _parameters(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient."""
+        for group in self.param_groups:
+            clear_gradients(group["params"], set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient. `closure` may compute the loss first."""
+        loss = None if closure is None else enable_grad()(closure)()
+        with no_grad():
+            for group in self.param_groups:
+                for param in group["params"]:
+                    if (grad := param.grad) is not None:
+                        self.update(param, grad, self.state[param], group)
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and the state as they are now, with parameters known by their positions."""
+        positions = {param: position for position, param in enumerate(self._parameters())}
+        return {
+            "state": {
+                positions[param]: {name: value.detach() for name, value in state.items()}
+                for param, state in self.state.items()
+                if state and state["step"] > 0
+            },
+            "param_groups": [
+                {**group, "params": [positions[param] for param in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Take over a `state_dict`, or raise and change nothing."""
+        name = type(self).__name__
+        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= set(state_dict):
+            raise CheckpointError(f'{name}: an optimizer\'s state has "state" and "param_groups".')
+        saved = state_dict["param_groups"]
+        sizes = [[len(g.get("params", ())) for g in each] for each in (saved, self.param_groups)]
+        if sizes[0] != sizes[1]:
+            raise CheckpointError(
+                f"{name}: the saved groups have sizes {sizes[0]}, not {sizes[1]}."
+            )
+        groups, states, targets, values = [], {}, {}, {}
+        for ours, theirs in zip(self.param_groups, saved, strict=True):
+            if absent := [key for key in self.defaults if key not in theirs]:
+                raise CheckpointError(
+                    f"{name}: the state is another optimizer's: it lacks {absent}."
+                )
+            groups.append(ParamGroup({**theirs, "params": ours["params"]}))
+            self.check(groups[-1])
+            for param, position in zip(ours["params"], theirs["params"], strict=True):
+                states[param] = self._blank_state(param, groups[-1])
+                if entries := state_dict["state"].get(position):
+                    targets |= {f"{position}.{key}": x for key, x in states[param].items()}
+                    # PyTorch's SGD keeps no count; all that matters is that it has started.
+                    values |= {f"{position}.{key}": x for key, x in {"step": 1, **entries}.items()}
+        restore_tensors(name, targets, values)
+        for ours, group in zip(self.param_groups, groups, strict=True):
+            for key in group:
+                ours[key] = group[key]
+        for param, state in states.items():  # the same tensors, so that nothing compiles again
+            if state.keys() == self.state[param].keys():
+                store(self.state[param].values(), state.values())
+            else:
+                self.state[param] = state
+
+    def __repr__(self) -> str:
+        lines = [
+            ", ".join(f"{k}={len(group[k]) if k == 'params' else group[k]!r}" for k in group)
+            for group in self.param_groups
+        ]
+        return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
