@@ -18,6 +18,7 @@ from autograd_lite.errors import GradcheckError
 
 if TYPE_CHECKING:
     from autograd_lite import nn, optim
+    from autograd_lite.viz import draw, explain, inspect
 
 __version__ = "0.1.0"
 
@@ -26,6 +27,9 @@ __version__ = "0.1.0"
 _LAZY: dict[str, str] = {
     "nn": "nn",
     "optim": "optim",
+    "draw": "viz",
+    "explain": "viz",
+    "inspect": "viz",
 }
 
 

@@ -1,0 +1,109 @@
+"""Both passes as a `Program`, got by running the engine's own backward pass under a recorder."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._graph.backward import backward
+from autograd_lite._graph.mode import Observer, setting
+from autograd_lite._graph.node import FREED, OUTPUT, Constant, Node
+from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.recorder import Recorder
+from autograd_lite.errors import LimitError
+from autograd_lite.viz.graph import Graph, Item, is_tuple
+
+MAX_OPERATIONS = 10_000
+
+
+class _ShapeRecorder(Recorder):
+    """The graph's values may be gone, so unknown shapes are found with made-up operands."""
+
+    def _try_out(self, op: Op, operands: list[Any], options: Options) -> list[Var]:
+        random = np.random.default_rng(0)  # in (0, 1): a valid index, and a matrix with an inverse
+        samples = [
+            np.asarray(random.random(x.shape), x.dtype) if type(x) is Var else x for x in operands
+        ]
+        with setting(recorder=None, observers=()), np.errstate(all="ignore"):
+            out = op.run(samples, options)
+        return [Var(np.shape(x), np.result_type(x)) for x in (out if op.multiple else [out])]
+
+
+class Derivation(Observer):
+    """The forward and backward pass of a graph, as instructions over variables.
+
+    With `expand`, composite operations are replaced by their parts.
+
+    Attributes:
+        values, gradients: Per item, its `Var` (or a constant array).
+        shares: Per (operation, position), the gradient that it gives to that operand.
+        origins: Per instruction, the operation that it computes or differentiates.
+        turn: How many of `instructions` belong to the forward pass.
+    """
+
+    def __init__(self, graph: Graph, expand: bool) -> None:
+        if len(graph.nodes) > MAX_OPERATIONS:
+            raise LimitError(
+                f"cannot write formulas for {len(graph.nodes):,} operations; the limit is "
+                f"{MAX_OPERATIONS:,}. Use fewer layers or steps: the formulas repeat."
+            )
+        self.graph = graph
+        self._recorder = recorder = _ShapeRecorder(expand)
+        self.instructions = recorder.program.instructions
+        self.values: dict[Item, Any] = {x: Var(x.shape, x.dtype) for x in graph.sources}
+        self.shares: dict[tuple[Node, int], Any] = {}
+        self.origins: dict[Instruction, Node] = {}
+        self.seed = Var(graph.root.shape, graph.root.dtype)
+        self._twins: dict[Any, Node] = {
+            x: Node(x.shape, x.dtype) for x in graph.sources if not isinstance(x, Constant)
+        }
+        with recorder.active():
+            for node in graph.nodes:
+                self._replay(node)
+            self.turn = len(self.instructions)
+            self._originals = {twin: node for node, twin in self._twins.items()}
+            with setting(observers=(self,)):
+                seeds = [(self._twins[graph.root], recorder.tensor(self.seed))]
+                found = backward(seeds, lambda twin: not is_tuple(twin), retain_graph=True)
+            self.gradients: dict[Item, Any] = {
+                node: recorder.operand(g)
+                for twin, g in found.items()
+                if (node := self._originals[twin]).op is not FREED
+            }
+
+    def _replay(self, node: Node) -> None:
+        """Record the operation, and make a twin of its node that has saved variables."""
+        op, recorder, inputs = node.op, self._recorder, self.graph.inputs[node]
+        assert op is not None
+        operands = [self.values[x] if isinstance(x, Item) else x for x in inputs]
+        twin = self._twins[node] = copy.copy(node)
+        twin.inputs = [self._twins.get(x, x) if isinstance(x, Node) else x for x in inputs]
+        if op is OUTPUT:
+            self.values[node], twin.saved = operands[0][node.options["index"]], []
+            return
+        tensors = [recorder.tensor(x) if type(x) is Var else x for x in operands]
+        if op.composite and recorder.expand:
+            out = op(*tensors, **node.options)
+            outputs = [recorder.operand(x) for x in (out if op.multiple else [out])]
+        else:
+            kinds = zip(node.shape, node.dtype, strict=True) if op.multiple else None
+            outputs = [Var(*kind) for kind in kinds or [(node.shape, node.dtype)]]
+            self.instructions.append(Instruction(op, operands, node.options, outputs))
+        results = tuple(map(recorder.tensor, outputs))
+        self.values[node] = outputs if op.multiple else outputs[0]
+        twin.saved = [*tensors, results if op.multiple else results[0]]
+        self._credit(node)
+
+    def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+        node = self._originals[node]
+        for position, gradient in enumerate(gradients):
+            if gradient is not None:
+                self.shares[node, position] = self._recorder.operand(gradient)
+        self._credit(node)
+
+    def _credit(self, node: Node) -> None:
+        self.origins |= dict.fromkeys(self.instructions[len(self.origins) :], node)

@@ -1,0 +1,186 @@
+"""A derivation as equations: which values get a line of their own, and which are written inline."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from autograd_lite._graph.node import Node
+from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._ops.op import ELEMENTWISE
+from autograd_lite._ops.shapes import transpose
+from autograd_lite.viz.graph import Item, is_parameter
+from autograd_lite.viz.naming import Names
+from autograd_lite.viz.notation import Notation, Tree, call
+
+_LONGEST = 8  # operations in one expression, past which it gets a name
+
+
+class Equation(NamedTuple):
+    """`targets = tree`. There are several targets if an operation has several outputs."""
+
+    targets: list[str]
+    tree: Tree
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.targets)} = {ast.unparse(self.tree)}"
+
+
+def equations(
+    notation: Notation,
+    names: Names,
+    known: Mapping[Var, Tree],
+    whole_forward: bool,
+    spell: Callable[[str], str] = str,
+) -> tuple[list[Equation], list[Equation]]:
+    """The forward and the backward pass, from the `known` trees of the sources and the seed."""
+    derivation, graph, resolve = notation.derivation, names.graph, notation.resolve
+    shown = [x for x in reversed(graph.nodes) if x in names.given and x is not graph.root]
+    values = [*reversed(shown), *[graph.root] * (graph.root in graph.inputs)]
+    shown += [x for x in reversed(graph.sources) if is_parameter(x)]
+    targets: dict[Any, list[str]] = {}  # a value may have several names: dZ and db, in Z = X + b
+    for item in values:
+        targets.setdefault(resolve(derivation.values[item]), []).append(spell(names.of(item)))
+    needed = list(targets) if whole_forward else []
+    forward_names = {name for group in targets.values() for name in group}
+    constant = []
+    for item in filter(derivation.gradients.__contains__, shown):
+        gradient, name = resolve(derivation.gradients[item]), spell(names.of_gradient(item))
+        if type(gradient) is Var:
+            targets.setdefault(gradient, []).append(name)
+            needed.append(gradient)
+        else:
+            constant.append(Equation([name], notation.literal(gradient)))
+
+    uses = Counter(needed)
+    for instruction in reversed(derivation.instructions):
+        if any(x in uses for x in instruction.outputs):
+            uses.update(x for x in notation.operands(instruction, targets) if type(x) is Var)
+
+    owners = {id(resolve(g)): (names.of_gradient, x) for x, g in derivation.gradients.items()}
+    owners |= {id(resolve(derivation.values[x])): (names.of, x) for x in graph.nodes}
+    passes: tuple[list[Equation], list[Equation]] = ([], [])
+    trees, sizes = dict(known), Counter[Var]()
+
+    def state(name: str, tree: Tree) -> None:
+        passes[name not in forward_names].append(Equation([name], tree))
+
+    def invent(var: Var) -> str:
+        name_of, item = owners.get(id(var), (None, None))
+        return name_of(item) if name_of and item and item not in names.given else names.fresh("u")
+
+    for var, tree in known.items():
+        for name in targets.get(var, ()):
+            if not isinstance(tree, ast.Name) or tree.id != name:
+                state(name, tree)
+    for index, instruction in enumerate(derivation.instructions):
+        if not any(x in uses for x in instruction.outputs):
+            continue
+        operands = notation.operands(instruction, targets)
+        parts = [trees[x] if type(x) is Var else notation.literal(x) for x in operands]
+        tree, var = notation.tree(instruction, parts), instruction.outputs[0]
+        size = 1 + sum(sizes[x] for x in operands if type(x) is Var)
+        once = uses[var] == 1 or (size <= 2 and _is_trivial(instruction))
+        if once and size <= _LONGEST and var not in targets and not instruction.op.multiple:
+            trees[var], sizes[var] = tree, size
+            continue
+        groups = [targets.get(x) or [spell(invent(x))] for x in instruction.outputs]
+        passes[index >= derivation.turn].append(Equation([group[0] for group in groups], tree))
+        for var, (first, *others) in zip(instruction.outputs, groups, strict=True):
+            trees[var] = ast.Name(first)
+            for name in others:
+                state(name, trees[var])
+    return passes[0], passes[1] + constant
+
+
+def _is_trivial(instruction: Instruction) -> bool:
+    """Whether it reads better written twice than named, as 1 - A and W.T do."""
+    op = instruction.op
+    return op is transpose or (op.family is ELEMENTWISE and op.formula is not None)
+
+
+class _TooLong(Exception):
+    pass
+
+
+class StepFormulas:
+    """The formulas of one box in a picture, over the names of the values that enter and leave it.
+
+    A formula too long to read is written as a call of `label`.
+    """
+
+    def __init__(
+        self,
+        notation: Notation,
+        names: Names,
+        label: str,
+        nodes: Iterable[Node],
+        inputs: list[Item],
+        outputs: list[Node],
+    ) -> None:
+        self.notation, self.names, self.label = notation, names, label
+        self.nodes, self.inputs, self.outputs = set(nodes), inputs, outputs
+        self.derivation = notation.derivation
+
+    def _tree(self, value: Any, known: Mapping[int, str]) -> Tree:
+        budget = iter(range(2 * _LONGEST))
+        named = {x for x in self.derivation.gradients.values() if type(x) is Var and id(x) in known}
+
+        def build(x: Any) -> Tree:
+            if id(x) in known:
+                return ast.Name(known[id(x)])
+            if type(x) is not Var:
+                return self.notation.literal(x)
+            if x.source is None:
+                return ast.Name(self._source_name(x))
+            if next(budget, None) is None or x.source.op.multiple:
+                raise _TooLong
+            operands = self.notation.operands(x.source, named)
+            return self.notation.tree(x.source, [build(operand) for operand in operands])
+
+        return build(self.notation.resolve(value))
+
+    def _source_name(self, var: Var) -> str:
+        values = self.derivation.values
+        return next(self.names.of(x) for x in self.names.graph.sources if values[x] is var)
+
+    def _known(self, items: Iterable[Item]) -> dict[int, str]:
+        values, resolve = self.derivation.values, self.notation.resolve
+        return {id(resolve(values[x])): self.names.of(x) for x in items}
+
+    def forward(self) -> list[str]:
+        """One equation per output."""
+        known, lines = self._known(self.inputs), []
+        for item in self.outputs:
+            try:
+                tree = self._tree(self.derivation.values[item], known)
+            except _TooLong:
+                tree = call(self.label, *[ast.Name(self.names.of(x)) for x in self.inputs])
+            lines.append(str(Equation([self.names.of(item)], tree)))
+        return lines
+
+    def backward(self, item: Item) -> str | None:
+        """What this step gives to the gradient of one of its inputs, if anything."""
+        derivation, names = self.derivation, self.names
+        uses = [use for use in names.graph.uses[item] if use in derivation.shares]
+        shares = [derivation.shares[use] for use in uses if use[0] in self.nodes]
+        if not shares:
+            return None
+        arriving = {
+            id(self.notation.resolve(derivation.gradients[x])): names.of_gradient(x)
+            for x in self.outputs
+            if x in derivation.gradients
+        }
+        known = self._known([*self.outputs, *self.inputs]) | arriving
+        try:
+            if len(shares) > _LONGEST:
+                raise _TooLong
+            trees = [self._tree(share, known) for share in shares]
+            tree = functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), trees)
+        except _TooLong:
+            tree = call(f"{self.label}_backward", *map(ast.Name, arriving.values()))
+        sign = "=" if len(shares) == len(uses) else "+="
+        return f"{names.of_gradient(item)} {sign} {ast.unparse(tree)}"

@@ -1,0 +1,167 @@
+"""Folds operations into a tree: composite functions, module calls, and runs that repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from autograd_lite._graph.node import OUTPUT, Node
+from autograd_lite.viz.graph import Graph, Item, scopes
+
+_FEWEST_TURNS = 3
+_FEWEST_FOLDED = 16  # operations; a shorter run reads better in full
+_LONGEST_OPEN_BODY = 8  # steps; a longer loop body of bare operations becomes one box
+_PERIODS_TRIED = 64
+
+
+@dataclass(eq=False)
+class Step:
+    """What a picture shows as one operation: a primitive, a function, a module or a whole loop."""
+
+    label: str
+    nodes: list[Node]
+    inputs: list[Item]
+    outputs: list[Node]
+    module: Any = None
+    body: Sequence[str] = ()  # for a loop, the labels of one turn
+    turns: int = 1
+
+
+@dataclass(eq=False)
+class Call:
+    """An opened call of a module."""
+
+    module: Any
+    parts: list[Unit]
+
+
+@dataclass(eq=False)
+class Loop:
+    """Runs of units that do the same to the same shapes."""
+
+    turns: list[list[Unit]]
+
+
+Unit: TypeAlias = Step | Call | Loop
+
+
+def steps_in(units: Sequence[Unit]) -> list[Step]:
+    """Every step, in the order in which they ran."""
+    steps: list[Step] = []
+    for unit in units:
+        if isinstance(unit, Step):
+            steps.append(unit)
+        else:
+            for parts in [unit.parts] if isinstance(unit, Call) else unit.turns:
+                steps += steps_in(parts)
+    return steps
+
+
+class Folder:
+    """Folds a graph. With `loops`, repeated runs fold too."""
+
+    def __init__(self, graph: Graph, loops: bool) -> None:
+        self.graph, self.loops = graph, loops
+        self._calls = {node: scopes(node) for node in graph.nodes}
+        self._signatures: dict[Any, int] = {}
+        self.deepest = max(
+            (sum(not isinstance(x[0], str) for x in calls) for calls in self._calls.values()),
+            default=0,
+        )
+
+    def fold(self, depth: int) -> list[Unit]:
+        """The tree, with `depth` levels of modules opened."""
+        return self._units(self.graph.nodes, 0, depth)
+
+    def _units(self, nodes: list[Node], level: int, depth: int) -> list[Unit]:
+        def maker(node: Node) -> int:
+            calls = self._calls[node]
+            if level < len(calls):
+                return id(calls[level])
+            return id(node.inputs[0] if node.op is OUTPUT else node)
+
+        units: list[Unit] = []
+        for _, run in groupby(nodes, maker):
+            first, *_ = group = list(run)
+            assert first.op is not None
+            calls = self._calls[first]
+            called = calls[level][0] if level < len(calls) else first.op.name
+            if isinstance(called, str):
+                units.append(self._step(called, group))
+            elif level >= depth:
+                units.append(self._step(type(called).__name__, group, module=called))
+            else:
+                parts = self._units(group, level + 1, depth)
+                bare = len(parts) == 1 and not any(True for _ in called.named_parameters())
+                units.append(parts[0] if bare else Call(called, parts))
+        return self._with_loops(units) if self.loops else units
+
+    def _step(self, label: str, nodes: list[Node], **details: Any) -> Step:
+        graph, inside = self.graph, set(nodes)
+        inputs = dict.fromkeys(x for node in nodes for x in graph.operands(node) if x not in inside)
+        outputs = [
+            node
+            for node in nodes
+            if node is graph.root or any(user not in inside for user, _ in graph.uses[node])
+        ]
+        return Step(label, nodes, list(inputs), outputs, **details)
+
+    def _signature(self, unit: Unit) -> int:
+        """A number that is equal for units which a picture would show alike."""
+        key: tuple[Any, ...]
+        if isinstance(unit, Step):
+            ends = [tuple(x.shape for x in items) for items in (unit.inputs, unit.outputs)]
+            inner = unit.module is not None and tuple(node.op for node in unit.nodes)
+            key = (unit.label, unit.turns, tuple(unit.body), inner, *ends)
+        elif isinstance(unit, Call):
+            key = (type(unit.module), *map(self._signature, unit.parts))
+        else:
+            key = (len(unit.turns), *map(self._signature, unit.turns[0]))
+        return self._signatures.setdefault(key, len(self._signatures))
+
+    def _with_loops(self, units: list[Unit]) -> list[Unit]:
+        signatures = [self._signature(unit) for unit in units]
+        following: dict[int, int] = {}  # the next position with the same signature
+        latest: dict[int, int] = {}
+        for position, signature in enumerate(signatures):
+            following[latest.get(signature, -1)] = latest[signature] = position
+        folded: list[Unit] = []
+        start = 0
+        while start < len(units):
+            period, count = _longest_run(signatures, following, start)
+            run = units[start : start + period * count]
+            nodes = [node for step in steps_in(run) for node in step.nodes] if count > 1 else []
+            if len(nodes) < _FEWEST_FOLDED:
+                folded.append(units[start])
+                start += 1
+                continue
+            turns = [self._with_loops(run[i : i + period]) for i in range(0, len(run), period)]
+            bare = [x.label for x in turns[0] if isinstance(x, Step) and x.module is None]
+            if len(bare) == len(turns[0]) > _LONGEST_OPEN_BODY:
+                folded.append(self._step("loop", nodes, body=bare, turns=count))
+            else:
+                folded.append(Loop(turns))
+            start += len(run)
+        return folded
+
+
+def _longest_run(signatures: list[int], following: dict[int, int], start: int) -> tuple[int, int]:
+    """The (period, count) of the longest repetition that begins at `start`, or (1, 1)."""
+    best, end = (1, 1), start
+    for _ in range(_PERIODS_TRIED):
+        end = following.get(end, len(signatures))
+        period, length = end - start, 0
+        if start + _FEWEST_TURNS * period > len(signatures):
+            break
+        if best[1] > 1 and period % best[0] == 0 and period < best[0] * best[1]:
+            continue
+        while end + length < len(signatures) and (
+            signatures[start + length] == signatures[end + length]
+        ):
+            length += 1
+        count = 1 + length // period
+        if count >= _FEWEST_TURNS and period * count > best[0] * best[1]:
+            best = period, count
+    return best

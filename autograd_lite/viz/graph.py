@@ -1,0 +1,174 @@
+"""`Graph`: everything that an output came from, and what is still known of its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from autograd_lite._graph.mode import mode
+from autograd_lite._graph.node import FREED, OUTPUT, Constant, Node
+from autograd_lite._ops.op import Value
+from autograd_lite._tensor.tensor import TAPE, Tensor
+from autograd_lite.errors import GradientError, LimitError, UnsupportedError
+from autograd_lite.viz.inspection import Notes, Statistics
+
+Item: TypeAlias = Node | Constant
+"""A value in the graph: a node's output, a leaf or an untracked operand."""
+
+MAX_NODES = 200_000
+
+
+def is_source(item: Item) -> bool:
+    """Whether no operation of the graph made this value."""
+    return isinstance(item, Constant) or item.op is None or item.op is FREED
+
+
+def is_parameter(item: Item) -> bool:
+    """Whether this is a leaf that requires a gradient."""
+    return isinstance(item, Node) and item.op is None
+
+
+def is_tuple(item: Item) -> bool:
+    """Whether this stands for all the outputs of an operation with several."""
+    return isinstance(item, Node) and item.op is not None and item.op.multiple
+
+
+def scopes(node: Node) -> list[Any]:
+    """The calls that enclosed a node, outermost first. Each is (module or name, outer call)."""
+    calls, scope = [], node.scope
+    while scope is not None:
+        calls.append(scope)
+        scope = scope[1]
+    return calls[::-1]
+
+
+def _plain(value: Value) -> np.ndarray | None:
+    value = value._data if isinstance(value, Tensor) else value
+    return value if isinstance(value, np.ndarray) else None
+
+
+class Graph:
+    """A read-only view of the graph behind `output`, before or after the backward pass.
+
+    Attributes:
+        nodes: The operations, in the order in which they ran.
+        sources: The leaves and untracked operands, in the order of their first use.
+        inputs: Per operation, its operands: items and scalars.
+        uses: Per item, the (operation, position) of each of its uses.
+    """
+
+    def __init__(self, output: Any, caller: str) -> None:
+        if not isinstance(output, Tensor):
+            raise UnsupportedError(
+                f"{caller}: expected a Tensor, such as the loss, but got {type(output).__name__}. "
+                "For a model, pass its output: model(x)."
+            )
+        if mode.recorder is not None or output._current()._trace is not TAPE:
+            raise UnsupportedError(
+                f"{caller} cannot run inside compile or a transform. Call the plain function on "
+                "tensors with requires_grad=True, and pass its result."
+            )
+        if output._node is None:
+            raise GradientError(
+                f"{caller}: this tensor has no graph. Create its inputs with requires_grad=True, "
+                "and compute it outside no_grad and without .detach()."
+            )
+        self.root: Node = output._node
+        self.after_backward = self.root.freed or output.grad is not None
+        self.nodes = _operations(self.root, caller)
+        self.inputs: dict[Node, list[Any]] = {}
+        self.uses: dict[Item, list[tuple[Node, int]]] = {}
+        constants: dict[Any, Constant] = {}  # an object has one weak reference, even once dead
+        for node in self.nodes:
+            self.inputs[node] = [
+                constants.setdefault((id(x.owner), x.shape), x) if type(x) is Constant else x
+                for x in node.inputs
+            ]
+            for position, x in enumerate(self.inputs[node]):
+                if isinstance(x, Item):
+                    self.uses.setdefault(x, []).append((node, position))
+        self.uses[self.root] = []
+        self.sources = [item for item in self.uses if is_source(item)]
+        self.inspected = all(node.notes or node.op is OUTPUT for node in self.nodes)
+        self._statistics: dict[Item, Statistics | None] = {}
+        self._gradients: dict[Item, Statistics | None] = {}
+
+    def operands(self, node: Node) -> list[Item]:
+        """An operation's operands, without the scalars."""
+        return [x for x in self.inputs[node] if isinstance(x, Item)]
+
+    def notes(self, item: Item) -> Notes | None:
+        """What `inspect` kept of the operation that made `item`."""
+        if isinstance(item, Constant):
+            return None
+        return item.inputs[0].notes if item.op is OUTPUT else item.notes
+
+    def holder(self, item: Item) -> Any:
+        """The tensor or array that is this item, if the user still has it."""
+        owner = item.owner()
+        moved_on = isinstance(item, Node) and owner is not None and owner._node is not item
+        return None if moved_on else owner
+
+    def _copies(self, item: Item) -> Iterator[Value]:
+        """Wherever the value may have survived, the most faithful first."""
+        for node, position in self.uses[item]:
+            yield node.saved and node.saved[position]
+            yield node.notes and node.notes.constants.get(position)
+        yield isinstance(item, Node) and item.saved and item.saved[-1]
+        yield self.holder(item)
+
+    def array(self, item: Item) -> np.ndarray | None:
+        """The value, if anything has kept it."""
+        return next((x for x in map(_plain, self._copies(item)) if x is not None), None)
+
+    def statistics(self, item: Item) -> Statistics | None:
+        """A summary of the value, if that or the value was kept."""
+        if item not in self._statistics:
+            self._statistics[item] = self._summarise(item)
+        return self._statistics[item]
+
+    def _summarise(self, item: Item) -> Statistics | None:
+        if is_tuple(item):
+            return None
+        if isinstance(item, Node) and (notes := self.notes(item)):
+            return notes.outputs[item.options["index"] if item.op is OUTPUT else 0]
+        for node, position in self.uses[item]:
+            if node.notes and position in node.notes.operands:
+                return node.notes.operands[position]
+        array = self.array(item)
+        return None if array is None else Statistics.of(array)
+
+    def gradient(self, item: Item) -> Statistics | None:
+        """A summary of the gradient, if a backward pass has run and it was kept."""
+        if item not in self._gradients:
+            known = self.after_backward and isinstance(item, Node)
+            self._gradients[item] = self._summarise_gradient(item) if known else None
+        return self._gradients[item]
+
+    def _summarise_gradient(self, item: Any) -> Statistics | None:
+        if item.notes and item.notes.gradient:
+            return item.notes.gradient
+        for node, _ in self.uses[item][:1]:
+            if node.notes and item in node.notes.leaf_gradients:
+                return node.notes.leaf_gradients[item]
+        holder = self.holder(item)
+        if holder is None or holder.grad is None:
+            return None
+        return Statistics.of(holder.grad._array())
+
+
+def _operations(root: Node, caller: str) -> list[Node]:
+    found, stack = set(), [root]
+    while stack:
+        node = stack.pop()
+        if type(node) is Node and node not in found and not is_source(node):
+            found.add(node)
+            stack += node.inputs
+            if len(found) > MAX_NODES:
+                raise LimitError(
+                    f"{caller}: the graph has more than {MAX_NODES:,} operations. Run fewer steps, "
+                    "or cut off the history with .detach()."
+                )
+    return sorted(found, key=lambda node: -node.order)

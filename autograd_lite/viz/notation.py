@@ -1,0 +1,199 @@
+"""Instructions as Python expression trees, which print as text, as LaTeX and as code."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._ops.elementwise import astype
+from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, shape_of
+from autograd_lite._ops.shapes import broadcast_to, reshape, transpose
+from autograd_lite.viz.derivation import Derivation
+
+Tree = ast.expr
+
+
+def call(function: str, *arguments: Tree, **keywords: Tree) -> Tree:
+    """The tree of `function(*arguments, **keywords)`."""
+    named = [ast.keyword(key, value) for key, value in keywords.items()]
+    return ast.Call(ast.Name(function), list(arguments), named)
+
+
+@functools.cache
+def _template(formula: str) -> tuple[Tree, frozenset[str]] | None:
+    """A formula as a tree with its fields as names, or None if it is not Python."""
+    fields = frozenset(field for _, field, _, _ in string.Formatter().parse(formula) if field)
+    try:
+        return ast.parse(formula.format(**{x: x for x in fields}), mode="eval").body, fields
+    except SyntaxError:
+        return None
+
+
+def _filled(template: Any, parts: dict[str, Tree]) -> Any:
+    if isinstance(template, list):
+        return [_filled(x, parts) for x in template]
+    if isinstance(template, ast.Name) and template.id in parts:
+        return parts[template.id]
+    if isinstance(template, ast.AST):
+        return type(template)(**{k: _filled(x, parts) for k, x in ast.iter_fields(template)})
+    return template
+
+
+def _is_one(tree: Tree) -> bool:
+    return isinstance(tree, ast.Constant) and tree.value == 1
+
+
+def _negated(tree: Tree) -> Tree | None:
+    """x, if the tree is -x or a product or quotient that starts with a minus."""
+    if isinstance(tree, ast.UnaryOp) and isinstance(tree.op, ast.USub):
+        return tree.operand
+    scales = isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Mult | ast.Div)
+    if scales and isinstance(tree, ast.BinOp) and (left := _negated(tree.left)):
+        return ast.BinOp(left, tree.op, tree.right)
+    return None
+
+
+def _tidied(tree: Tree) -> Tree:
+    """The same value as a person would write it."""
+    match tree:
+        case ast.BinOp(a, ast.Mult(), b) if _is_one(a) or _is_one(b):
+            return b if _is_one(a) else a
+        case ast.BinOp(ast.Name(a), ast.Mult(), ast.Name(b)) if a == b:
+            return ast.BinOp(ast.Name(a), ast.Pow(), ast.Constant(2))
+        case ast.BinOp(a, ast.Mult(), ast.BinOp(b, ast.Mult(), c)):
+            return ast.BinOp(ast.BinOp(a, ast.Mult(), b), ast.Mult(), c)
+        case ast.BinOp(a, ast.Add(), b) if positive := _negated(b):
+            return ast.BinOp(a, ast.Sub(), positive)
+        case ast.UnaryOp(ast.USub(), x) if positive := _negated(x):
+            return positive
+        case ast.UnaryOp(ast.USub(), ast.BinOp(a, ast.Mult() | ast.Div() as op, b)):
+            return ast.BinOp(_tidied(ast.UnaryOp(ast.USub(), a)), op, b)
+        case ast.Attribute(ast.Attribute(x, inner), outer) if inner == outer and "T" in inner:
+            return x
+    return tree
+
+
+class Notation:
+    """How a textbook writes an instruction. Casts and implied broadcasts are left out."""
+
+    def __init__(self, derivation: Derivation) -> None:
+        self.derivation = derivation
+
+    def resolve(self, value: Any) -> Any:
+        """Look through the instructions that go without saying."""
+        while type(value) is Var and value.source and (inner := self._unsaid(value.source)):
+            value = inner[0]
+        return value
+
+    def _unsaid(self, instruction: Instruction) -> list[Any]:
+        op, operands = instruction.op, instruction.operands
+        template = op.formula and _template(op.formula)
+        if template and isinstance(template[0], ast.Name):
+            return [operands[op.operands.index(template[0].id)]]
+        if op is reshape:
+            # Turning a vector into a row or column for `@`, or a scalar into an array.
+            scope = self.derivation.origins[instruction].scope
+            if (scope and scope[0] == "matmul") or instruction.outputs[0].size == 1:
+                return [operands[0]]
+        return [operands[0]] * (op is astype)
+
+    def operands(self, instruction: Instruction, named: Any) -> list[Any]:
+        """The operands to write. `named` holds the variables that must keep their names."""
+        operands = [self.resolve(x) for x in instruction.operands]
+        if instruction.op.family is ELEMENTWISE:
+            for i, x in enumerate(operands):
+                if type(x) is Var and x not in named and x.source and x.source.op is broadcast_to:
+                    lean = [*operands[:i], self.resolve(x.source.operands[0]), *operands[i + 1 :]]
+                    if np.broadcast_shapes(*map(shape_of, lean)) == instruction.outputs[0].shape:
+                        operands = lean
+        return operands
+
+    def tree(self, instruction: Instruction, operands: Sequence[Tree]) -> Tree:
+        """The instruction, applied to the trees of its operands."""
+        op, options = instruction.op, dict(instruction.options)
+        if op is transpose and len(axes := options["axes"]) > 1:
+            if axes == (*range(len(axes) - 2), len(axes) - 1, len(axes) - 2):
+                return _tidied(ast.Attribute(operands[0], "T" if len(axes) == 2 else "mT"))
+        if op is reshape and options["shape"]:
+            sizes = map(self.literal, options["shape"])
+            return ast.Call(ast.Attribute(operands[0], "reshape"), list(sizes), [])
+        template = op.formula and _template(op.formula)
+        parts = dict(zip(op.operands, operands, strict=False))
+        if template and self.accepts(op, *template) and template[1] <= {*parts, *options}:
+            parts |= {key: self.option(key, options[key]) for key in template[1] - {*parts}}
+            return self.tidied(_filled(template[0], parts))
+        return self.call(instruction, operands)
+
+    def accepts(self, op: Op, template: Tree, fields: frozenset[str]) -> bool:
+        """Whether to write `op` by its formula."""
+        return True
+
+    def tidied(self, tree: Tree) -> Tree:
+        """The tree of a formula, simplified."""
+        return _tidied(tree)
+
+    def call(self, instruction: Instruction, operands: Sequence[Tree]) -> Tree:
+        """An instruction that has no formula, as a function call."""
+        if instruction.op is broadcast_to and isinstance(operands[0], ast.Constant):
+            return call("full", self.literal(instruction.options["shape"]), operands[0])
+        options = {k: x for k, x in short_options(instruction).items() if _is_readable(x)}
+        return call(
+            instruction.op.name, *operands, **{k: self.literal(x) for k, x in options.items()}
+        )
+
+    def option(self, name: str, value: Any) -> Tree:
+        """An option as a formula's field."""
+        return self.index(value) if name == "key" else self.literal(value)
+
+    def index(self, key: tuple[Any, ...]) -> Tree:
+        """What goes between the brackets of `x[key]`."""
+        parts = [
+            ast.Slice(*[None if n is None else self.literal(n) for n in (x.start, x.stop, x.step)])
+            if isinstance(x, slice)
+            else self.literal(x)
+            for x in key
+        ]
+        return parts[0] if len(parts) == 1 else ast.Tuple(parts)
+
+    def literal(self, value: Any) -> Tree:
+        """A constant operand or an option."""
+        if isinstance(value, np.ndarray | np.generic):
+            if value.size and (value == value.flat[0]).all():
+                return self.literal(value.flat[0].item())
+            return ast.Name(str(value.tolist()) if value.size <= 6 else f"array{value.shape}")
+        if isinstance(value, tuple) and any(isinstance(x, slice) for x in value):
+            return ast.Name(ast.unparse(ast.Subscript(ast.Name(""), self.index(value))))
+        if isinstance(value, tuple):
+            return ast.Tuple([self.literal(x) for x in value])
+        if isinstance(value, int | float) and value < 0:
+            return ast.UnaryOp(ast.USub(), self.literal(-value))
+        if isinstance(value, float):
+            whole = value.is_integer() and value < 1e6
+            short = int(value) if whole else float(f"{value:.6g}")
+            return ast.Constant(short) if math.isfinite(value) else ast.Name(str(value))
+        plain = value is None or isinstance(value, int | complex | str)
+        return ast.Constant(value) if plain else ast.Name(str(value))
+
+
+def short_options(instruction: Instruction) -> dict[str, Any]:
+    """The options as NumPy's users pass them: `axis=1`, and nothing that is the default."""
+    options = dict(instruction.options)
+    if instruction.op.family is REDUCTION:
+        if not options["keepdims"]:
+            del options["keepdims"]
+        if len(options["axis"]) == len(shape_of(instruction.operands[0])):
+            del options["axis"]
+    if isinstance(options.get("axis"), tuple) and len(options["axis"]) == 1:
+        options["axis"] = options["axis"][0]
+    return options
+
+
+def _is_readable(option: Any) -> bool:
+    return not callable(option) and not hasattr(option, "_fields")

@@ -1,0 +1,150 @@
+"""Finds what is wrong in a graph: NaNs, dead ReLUs, and gradients that are absent or extreme."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autograd_lite._graph.mode import SourceLine
+from autograd_lite._graph.node import Node
+from autograd_lite._ops.elementwise import add, relu
+from autograd_lite._ops.products import matmul
+from autograd_lite._ops.shapes import transpose
+from autograd_lite.viz.graph import Graph, Item, is_parameter, is_source, is_tuple
+from autograd_lite.viz.inspection import silent_shares
+
+DEAD_SHARE = 0.4  # of a ReLU's units
+FEWEST_EXAMPLES = 8  # with fewer, a healthy unit may well be zero on all of them
+VANISHING = 1e-5  # of the norm of the last layer's gradient
+EXPLODING = 1e3  # the root mean square of a gradient
+
+
+class Problem(NamedTuple):
+    """Something wrong with `item`, and the user's line that made it, if that was kept."""
+
+    item: Item
+    text: str
+    line: SourceLine | None = None
+
+
+def find_problems(graph: Graph) -> list[Problem]:
+    """The problems that can be seen in what the graph has kept, the gravest first."""
+    problems = [*_first_fault(graph)]
+    if not _fault(graph, graph.root):  # otherwise every gradient is at fault, and none to blame
+        problems += _first_gradient_fault(graph)
+    return [*problems, *_dead_relus(graph), *_extreme_gradients(graph), *_no_gradient(graph)]
+
+
+def _line(graph: Graph, item: Item) -> SourceLine | None:
+    notes = graph.notes(item)
+    return notes.line if notes else None
+
+
+def _fault(graph: Graph, item: Item) -> str | None:
+    statistics = graph.statistics(item)
+    return statistics.fault if statistics else None
+
+
+def _first_fault(graph: Graph) -> Iterator[Problem]:
+    items: list[Item] = [*graph.sources, *graph.nodes]
+    spoiled = _fault(graph, graph.root)
+    if spoiled:  # follow the fault back; one that some later step absorbed is not to blame
+        trail: set[Item] = {graph.root}
+        for node in reversed(graph.nodes):
+            unknown = is_tuple(node) or graph.statistics(node) is None
+            if node in trail and (unknown or _fault(graph, node)):
+                trail.update(graph.operands(node))
+        items = [item for item in items if item in trail]
+    masked: set[Item] = set()  # infinities that the user put there, such as an attention mask
+    for item in items:
+        fault = _fault(graph, item)
+        inputs = graph.inputs[item] if isinstance(item, Node) and not is_source(item) else []
+        given = any(x in masked if isinstance(x, Item) else abs(x) == math.inf for x in inputs)
+        mask = given or (is_source(item) and not is_parameter(item) and not spoiled)
+        if fault != "NaN" and mask and item is not graph.root:
+            masked.add(item)
+        elif fault:
+            certain = all(graph.statistics(x) for x in inputs if isinstance(x, Item))
+            text = f"first {fault}" if certain else f"first {fault} seen: it arose here or earlier"
+            text += "" if spoiled else " (the output is finite)"
+            yield Problem(item, text, _line(graph, item))
+            return
+
+
+def _first_gradient_fault(graph: Graph) -> Iterator[Problem]:
+    if not graph.after_backward:
+        return
+    for node in reversed(graph.nodes):
+        if node.notes and node.notes.gave:
+            yield Problem(node, f"first {node.notes.gave} in the backward pass", node.notes.line)
+            return
+    for item in reversed([*graph.sources, *graph.nodes]):
+        if (gradient := graph.gradient(item)) and gradient.fault:
+            yield Problem(item, f"{gradient.fault} in its gradient")
+            return
+
+
+def _unit_axis(node: Node) -> int:
+    """The axis along which a ReLU's units lie, going by the layer in front of it."""
+    axes, layer = list(range(len(node.shape))), node.inputs[0]
+    while isinstance(layer, Node) and layer.op is transpose:
+        order = layer.options["axes"]
+        axes, layer = [axes[order.index(i)] for i in range(len(axes))], layer.inputs[0]
+    if isinstance(layer, Node) and layer.op is add:
+        for x in layer.inputs:
+            long = [i for i, size in enumerate(getattr(x, "shape", ())[::-1]) if size > 1]
+            if isinstance(x, Node) and is_parameter(x) and len(long) == 1:
+                return axes[-1 - long[0]]
+        layer = layer.inputs[0]
+    if isinstance(layer, Node) and layer.op is matmul and len(layer.shape) == len(axes):
+        left, right = map(is_parameter, layer.inputs)
+        return axes[-2 if left and not right else -1]
+    return axes[-1]
+
+
+def _dead_relus(graph: Graph) -> Iterator[Problem]:
+    for node in graph.nodes:
+        if node.op is not relu or not node.shape or not math.prod(node.shape):
+            continue
+        if node.notes:
+            shares = node.notes.silent
+        elif (array := graph.array(node)) is not None:
+            shares = silent_shares(array)
+        else:
+            continue
+        axis, size = _unit_axis(node), math.prod(node.shape)
+        units, share = node.shape[axis], shares[axis]
+        least = DEAD_SHARE if size // units >= FEWEST_EXAMPLES else 1
+        if share >= least - 1e-9 and size >= FEWEST_EXAMPLES:
+            text = f"{share:.0%} dead ReLUs ({round(share * units)} of {units} units)"
+            yield Problem(node, text, _line(graph, node))
+
+
+def _is_bias(graph: Graph, item: Item) -> bool:
+    added = all(node.op is add or position == 2 for node, position in graph.uses[item])
+    return is_parameter(item) and added
+
+
+def _extreme_gradients(graph: Graph) -> Iterator[Problem]:
+    parameters = [x for x in graph.sources if is_parameter(x)]
+    gradients = {
+        x: g
+        for x in [*parameters, *graph.nodes]
+        if x is not graph.root and (g := graph.gradient(x)) and not g.fault and g.norm
+    }
+    norms = {x: g.norm for x, g in gradients.items()}
+    if exploding := [x for x, g in gradients.items() if g.norm > EXPLODING * g.size**0.5]:
+        worst = max([x for x in exploding if is_parameter(x)] or exploding, key=norms.__getitem__)
+        yield Problem(worst, f"exploding gradient: norm {norms[worst]:.2g}", _line(graph, worst))
+    last_layer = max([norms[x] for x in parameters if x in norms][-2:], default=0)
+    # Not biases: one in front of a normalisation gets only rounding noise, and that is no fault.
+    vanishing = [x for x in norms if norms[x] < VANISHING * last_layer and not _is_bias(graph, x)]
+    if vanishing:
+        worst = min([x for x in vanishing if is_parameter(x)] or vanishing, key=norms.__getitem__)
+        yield Problem(worst, f"vanishing gradient: norm {norms[worst]:.2g}", _line(graph, worst))
+
+
+def _no_gradient(graph: Graph) -> Iterator[Problem]:
+    for item in filter(is_parameter, graph.sources):
+        gradient = graph.gradient(item)
+        if gradient and gradient.size and not gradient.norm and not gradient.fault:
+            yield Problem(item, "no gradient: it is all zeros")
