@@ -7,8 +7,9 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from autograd_lite._ops.op import Op, Options, Value
@@ -39,6 +40,7 @@ class Mode(threading.local):
     """Per-thread settings."""
 
     paused = -1  # traces up to this level record nothing; the ordinary tape is level 0
+    outer: Any = None  # (`paused` before the innermost no_grad block, `outer` before it)
     recorder: Any = None  # the `Recorder` that stands between tensors and their arrays
     scope: Any = None  # (module or function name, enclosing scope): one tuple per call
     observers: tuple[Observer, ...] = ()
@@ -72,23 +74,38 @@ class no_grad:
 
     _level = staticmethod(next_level)
 
-    def __init__(self) -> None:
-        self._before: list[int] = []
-
     def __enter__(self) -> None:
-        self._before.append(mode.paused)
+        mode.outer = mode.paused, mode.outer
         mode.paused = self._level()
 
     def __exit__(self, *exception: object) -> None:
-        mode.paused = self._before.pop()
+        mode.paused, mode.outer = mode.outer
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-            with type(self)():
-                return function(*args, **kwargs)
+            with self:
+                result: Any = function(*args, **kwargs)
+            if isinstance(result, GeneratorType):  # its body has yet to run
+                result = self._resumed(result)
+            return result
 
         return wrapper
+
+    def _resumed(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """`generator`, with this mode in force only while it runs."""
+        resume: Callable[[Any], Any] = generator.send
+        sent = None
+        while True:
+            try:
+                with self:
+                    item = resume(sent)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, sent = generator.send, (yield item)
+            except BaseException as error:
+                resume, sent = generator.throw, error
 
 
 class enable_grad(no_grad):

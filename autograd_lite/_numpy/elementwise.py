@@ -24,8 +24,11 @@ OVERRIDES.update(
     {np.power: ew.power, np.radians: mathematics.deg2rad, np.degrees: mathematics.rad2deg}
 )
 implements(np.positive)(duplicate)
-implements(np.real)(lambda val: ew.real(val) if val.dtype.kind == "c" else val)
-implements(np.imag)(lambda val: ew.imag(val))
+# NumPy's parts are views. Ours are read-only, so that a write to one raises and does not vanish.
+implements(np.real)(
+    lambda val: np.broadcast_to(ew.real(val), val.shape) if val.dtype.kind == "c" else val
+)
+implements(np.imag)(lambda val: np.broadcast_to(ew.imag(val), val.shape))
 
 
 def as_operand(value: Any) -> Value:

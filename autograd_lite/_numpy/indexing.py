@@ -138,7 +138,12 @@ def _getitem(x: Value, key: Any) -> Value:
     if type(key) is int and x.ndim:
         return slice_(x, key=(key,))
     selection = _parse(x.shape, key)
-    return index(x, selection) if selection.arrays else slice_(x, key=selection.basic)
+    if selection.arrays:
+        return index(x, selection)
+    whole = len(selection.basic) == x.ndim and all(type(part) is int for part in selection.basic)
+    if whole and (key is ... or (isinstance(key, tuple) and len(key) > x.ndim)):
+        return reshape(slice_(x, key=(*selection.basic, None)), shape=())  # x[i, ...] is a view
+    return slice_(x, key=selection.basic)
 
 
 @scoped

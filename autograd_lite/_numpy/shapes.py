@@ -51,7 +51,7 @@ def _reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None
         out = ops.reshape(a, shape=as_shape(shape))
     else:
         raise UnsupportedError(f'reshape: order={order!r} depends on memory. Use "C" or "F".')
-    if copy is False and out._view and out._view.steps_since_copy() is not None:
+    if copy is False and out._view and out._view.is_copy():
         raise ValueError(f"reshape: copy=False, but turning {a.shape} into {shape} needs a copy.")
     return duplicate(out) if copy else out
 

@@ -66,7 +66,14 @@ def _sigmoid(x: Value) -> Value:
 
 
 sigmoid = Op("sigmoid", _sigmoid, ELEMENTWISE, [lambda g, out: g * (out * (1 - out))])
-relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: g * (out > 0)])
+
+
+def _only_where(mask: Value, g: Value) -> Value:
+    """where(mask, g, 0), several times faster in NumPy. An infinite g gives 0 too, not NaN."""
+    return zero_wins(mask, g * mask)
+
+
+relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: _only_where(out > 0, g)])
 
 
 def _sign_rule(g: Value, x: Value, out: Value) -> Value:
@@ -86,7 +93,7 @@ absolute = Op(
 
 
 def _winner_share(g: Value, wins: Value, ties: Value) -> Value:
-    return where(ties, g * 0.5, g * wins)
+    return where(ties, g * 0.5, _only_where(wins, g))
 
 
 maximum = Op(

@@ -77,7 +77,7 @@ class Recorder(Trace):
         if id(tensor) in self.captures:
             return self.captures[id(tensor)].shadow
         view = tensor._view
-        if follow_view and view is not None and view.steps_since_copy() is None:
+        if follow_view and view is not None and not view.is_copy():
             if id(tensor) not in self._views:
                 stale = TAPE.tensor(self.tensor(tensor._data))
                 stale._view = view._replace(seen=None)

@@ -22,6 +22,7 @@ from autograd_lite._graph.mode import mode, next_level, setting
 from autograd_lite._graph.node import OUTPUT, Constant, Node
 from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
+from autograd_lite._ops.shapes import concatenate, reshape
 from autograd_lite._tensor.methods import ArrayMethods
 from autograd_lite._tensor.overrides import OVERRIDES
 from autograd_lite._tensor.views import View
@@ -87,7 +88,7 @@ class Tensor(ArrayMethods):
             self._view = None
         view = self._view
         if view is not None and (root := view.root._current())._data is not view.seen:
-            if view.steps_since_copy() is None:
+            if not view.is_copy():
                 with setting(paused=view.paused):
                     self._become(view.read(root) if view.path else root.detach())
                 self._view = view._replace(seen=root._data)
@@ -308,15 +309,10 @@ class Tensor(ArrayMethods):
         """Take over a value of this shape and dtype that nothing else refers to."""
         cell, fresh = self._current(), wrap(fresh)._current()
         view, node = cell._view, cell._node
-        if view is not None and (after_copy := view.steps_since_copy()) is None:
+        if view is not None and not view.is_copy():
             with setting(paused=max(view.paused, mode.paused)):
                 fresh = fresh if view.paused < 0 else duplicate(fresh)  # drops what is paused
                 view.root._write(view.embed(view.root, fresh))
-        elif view is not None and after_copy:
-            raise UnsupportedError(
-                "cannot write to part of a reshape that had to copy its operand. "
-                "Call .copy() on the reshape's result first."
-            )
         elif cell._trace.level > 0 and max(cell._trace.level, fresh._trace.level) <= mode.paused:
             with setting(paused=-1):  # new values, under the old derivatives of every level
                 cell._become(overwrite(cell, fresh))
@@ -339,6 +335,8 @@ class Tensor(ArrayMethods):
             cell._view = None
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if self.dtype.kind not in "fc" and isinstance(value, Tensor):
+            value._refuse_to_drop_gradient(f"Writing into a {self.dtype} tensor", "a float target")
         self._write(OVERRIDES[operator.setitem](self, key, value))
 
     def assign(self, value: Any) -> Self:
@@ -524,8 +522,15 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
         if result._data.shape or op.name != "slice":  # x[0] of a vector is a copy in NumPy
             base, paused = ready[0], mode.paused
             root, seen, path, before = base._view or (base, base._data, None, paused)
+            if path and path[0] and path[1] is reshape:
+                if base._view.is_copy():  # then it is the root of its own views
+                    base._view, root, seen, path, before = None, base, base._data, None, paused
+                elif op is reshape:  # two in a row are one
+                    path = path[0]
             result._view = _new_view(View, (root, seen, (path, op, options), max(before, paused)))
-    elif layout and op.family is ELEMENTWISE and not op.multiple:
+        if layout and op.name == "slice" and all(type(part) is slice for part in options["key"]):
+            result._layout = layout
+    elif layout and (op.family is ELEMENTWISE or op is concatenate) and not op.multiple:
         result._layout = layout
     return result
 

@@ -30,20 +30,15 @@ class View(NamedTuple):
             steps.append((op, options))
         return steps[::-1]
 
-    def steps_since_copy(self) -> int | None:
-        """None for a true view. Otherwise, how many steps follow a reshape that NumPy would copy.
+    def is_copy(self) -> bool:
+        """Whether the last step is a reshape that NumPy would copy. A root counts as C-contiguous.
 
-        Every root counts as C-contiguous.
+        Such a tensor becomes a root when a view of it is taken, so no earlier step can be one.
         """
-        steps = self.steps()
-        if all(op is not reshape for op, _ in steps[1:]):
-            return None
-        probe = np.empty(self.root.shape, bool)
-        for remaining, (op, options) in enumerate(steps, 1 - len(steps)):
-            before, probe = probe, op(probe, **options)
-            if probe.size and not np.may_share_memory(before, probe):
-                return -remaining
-        return None
+        if not (self.path and self.path[0] and self.path[1] is reshape):
+            return False
+        before = self._replace(path=self.path[0]).read(np.empty(self.root.shape, bool))
+        return before.size > 0 and not np.may_share_memory(before, reshape(before, **self.path[2]))
 
     def read(self, root: Value) -> Value:
         """The view's value, given the root's."""
