@@ -1,0 +1,1 @@
+"""Races training steps against PyTorch and JAX: `python run.py benchmark --help`."""
