@@ -27,9 +27,8 @@ def fold(x: Value, axis: int) -> Value:
     return x.reshape((*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :]))
 
 
-def unfold(x: Value, axis: int, count: int) -> Value:
-    """Undo `fold` for `count` examples."""
-    each = x.shape[axis] // count
+def unfold(x: Value, axis: int, count: int, each: int) -> Value:
+    """Undo `fold` for `count` examples, whose `axis` had size `each`."""
     return move_axis(x.reshape((*x.shape[:axis], count, each, *x.shape[axis + 1 :])), axis, 0)
 
 

@@ -75,8 +75,15 @@ def _conv_input_grad(z: np.ndarray, w: np.ndarray, geometry: Geometry, size: Pai
 def _as_more_groups(op: Op, a: Value, b: Value, geometry: Geometry, **options: Any) -> Value:
     """Batch both operands: each example gets its own groups of channels."""
     count = a.shape[0]
+    if not count:  # there cannot be zero groups
+        assert op.infer is not None
+        shape, dtype = op.infer(
+            *[np.empty(x.shape[1:], x.dtype) for x in (a, b)], geometry, **options
+        )
+        return np.zeros((0, *shape), dtype)
     geometry = geometry._replace(groups=geometry.groups * count)
-    return unfold(op(fold(a, 3), fold(b, 3), geometry=geometry, **options), 3, count)
+    out = op(fold(a, 3), fold(b, 3), geometry=geometry, **options)
+    return unfold(out, 3, count, out.shape[3] // count)
 
 
 def _as_more_images(op: Op, mapped: list[bool], images: Value, w: Value, **options: Any) -> Value:

@@ -136,7 +136,8 @@ imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j])
 def _zero_wins(g: Value, product: Value) -> Value:
     flat = np.ravel(product, order="K")
     total = flat.dot(flat)  # the cheapest way to learn that there is no NaN
-    if total == total and np.shape(g) == product.shape:
+    shape = product.shape
+    if total == total and (np.shape(g) == shape or np.broadcast(g, product).shape == shape):
         return product
     return np.where(np.isnan(product) & (g == 0), 0, product)
 

@@ -155,7 +155,7 @@ def _scatter_add(x: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.n
 def _batch_scatter(x: Value, index: Value, axis: int, size: int) -> Value:
     count, index = x.shape[0], _folded_index(index, size)
     total = scatter_add(move_axis(x, 0, axis), index, axis=axis, size=count * size)
-    return unfold(total, axis, count)
+    return unfold(total, axis, count, size)
 
 
 scatter_add = Op(
@@ -182,8 +182,9 @@ def _put_value_rule(g: Value, index: Value, axis: int) -> Value:
 
 def _batch_put(x: Value, index: Value, value: Value, axis: int) -> Value:
     value = move_axis(align(value, x.ndim + index.ndim - 3), 0, axis)
-    index = _folded_index(index, x.shape[axis + 1])
-    return unfold(put(fold(x, axis), index, value, axis=axis), axis, x.shape[0])
+    count, size = x.shape[0], x.shape[axis + 1]
+    out = put(fold(x, axis), _folded_index(index, size), value, axis=axis)
+    return unfold(out, axis, count, size)
 
 
 # `value` has the dtype of `x`, and a shape that broadcasts to that of take(x, index, axis).

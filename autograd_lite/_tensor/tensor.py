@@ -62,7 +62,7 @@ class Tensor(ArrayMethods):
         dtype: DTypeLike | None = None,
     ) -> None:
         if isinstance(data, Tensor):
-            if not requires_grad:
+            if not requires_grad or data._current()._trace.level > 0:
                 data._refuse_to_drop_gradient("Tensor(t)", "t.copy(), or t.detach() to drop it")
             data = data.detach()
             data = data if dtype is None else cast(data, np.dtype(dtype))
@@ -185,7 +185,7 @@ class Tensor(ArrayMethods):
         return f"{kind}({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self.is_leaf:
+        if not self.is_leaf or self._current()._trace.level > 0:
             self._refuse_to_drop_gradient("Copying or pickling", "t.copy() or t.detach()")
         leaf = self.requires_grad and self.is_leaf
         return _restore, (type(self), self._array(), leaf, self._name)
@@ -268,7 +268,7 @@ class Tensor(ArrayMethods):
             retain_graph: Keep what the graph saved, so that another pass can go through it.
         """
         cell = self._current()
-        if cell._trace.level > 0:
+        if any(isinstance(x, Tensor) and x._current()._trace.level > 0 for x in (cell, grad)):
             raise GradientError(
                 "backward() cannot run inside a transform such as grad or vmap. "
                 "Return the value, or use ag.grad or ag.vjp on the inner function."
@@ -341,6 +341,12 @@ class Tensor(ArrayMethods):
 
     def assign(self, value: Any) -> Self:
         """Replace the values, without recording it. `value` must broadcast to this shape."""
+        transformed = isinstance(value, Tensor) and value._current()._trace.level > 0
+        if transformed and self._trace is TAPE and self._node:
+            value._refuse_to_drop_gradient(
+                "Assigning to a parameter inside a transform",
+                "the tensor itself in the parameter's place, or assign t.detach()",
+            )
         with setting(paused=next_level()):
             self[...] = value
         return self

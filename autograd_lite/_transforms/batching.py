@@ -125,6 +125,12 @@ class Batch(Trace):
         )
 
 
+def has_batch_rule(op: Op, options: Options) -> bool:
+    """Whether `Batch` knows a way with this operation. It knows none for a `custom_op`."""
+    derived = op.family is ELEMENTWISE or op.composite or "axis" in options
+    return bool(derived or op.batch or op.batch_shared)
+
+
 def _shifted(axis: Any) -> Any:
     return tuple(map(_shifted, axis)) if isinstance(axis, tuple) else axis + (axis >= 0)
 

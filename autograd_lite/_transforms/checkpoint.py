@@ -176,13 +176,14 @@ class Checkpoint(Trace):
 
     def _join(self, entries: Sequence[Logged]) -> list[Tensor]:
         new = {x.var: x.value for x in entries if x.tracked and x.var not in self.known}
-        with setting(paused=self.paused):
-            if new:
-                replay = self._replay_of(tuple(new))
-                inputs = [self.known[var] for var in replay.inputs]
+        if new:
+            replay = self._replay_of(tuple(new))
+            inputs = [self.known[var] for var in replay.inputs]
+            with setting(paused=self.paused):
                 joined = recomputed(*new.values(), *inputs, replay=replay, count=len(new))
-                new = dict(zip(new, joined, strict=True))
-                self.known.update({var: snapshot(tensor) for var, tensor in new.items()})
+            new = dict(zip(new, joined, strict=True))
+            self.known.update({var: snapshot(tensor) for var, tensor in new.items()})
+        with setting(paused=-1):  # what is tracked stays so
             return [
                 new.pop(x.var) if x.var in new else leave(self.known.get(x.var, x.value), False)
                 for x in entries

@@ -16,7 +16,7 @@ from autograd_lite._ops.batching import move_axis
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.op import Value
 from autograd_lite._ops.shapes import concatenate
-from autograd_lite._transforms.batching import map_leaves
+from autograd_lite._transforms.batching import has_batch_rule, map_leaves
 from autograd_lite._transforms.boundary import Function, leave_all, standing_for
 from autograd_lite._transforms.reverse import Argnums, Linearization, select
 from autograd_lite._transforms.tangents import push_forward
@@ -63,26 +63,37 @@ def _sweep(call: Linearization, graph: list[Node], start: Node, tangent: Value) 
     return [node and tangents.get(node) for node in call.sinks]
 
 
+def _batch_size(graph: list[Node]) -> int:
+    """How many unit vectors go through the graph at once; 0 if they cannot be batched."""
+    steps = [node for node in graph if node.op and node.op is not OUTPUT]
+    if not all(node.op and has_batch_rule(node.op, node.options) for node in steps):
+        return 0
+    sizes = [math.prod(node.shape) for node in graph if not (node.op and node.op.multiple)]
+    return max(1, BATCH_ELEMENTS // max([1, *sizes]))
+
+
 def _on_unit_vectors(
-    linear: Callable[[Value], list[Value]], space: Value, widest: int
+    linear: Callable[[Value], list[Value]], space: Value, batch_size: int
 ) -> list[Value]:
     """What `linear` makes of each unit vector that is shaped like `space`, stacked on axis 0."""
-    if space.size == 1:
-        results = linear(np.ones(space.shape, space.dtype))
-        return [None if y is None else y.reshape((1, *y.shape)) for y in results]
-    step = max(1, BATCH_ELEMENTS // max(widest, space.size))
-    batches = []
+    batches, step = [], max(batch_size, 1)
     for start in range(0, space.size, step):
         count = min(step, space.size - start)
         units = np.eye(count, space.size, start, space.dtype).reshape(count, *space.shape)
-        batches.append(map_leaves(lambda unit: linear(*unit), count, [units], [True]))
+        if count > 1:
+            batches.append(map_leaves(lambda unit: linear(*unit), count, [units], [True]))
+        else:
+            results = linear(units[0, ...])
+            batches.append([None if y is None else y.reshape((1, *y.shape)) for y in results])
     return [
         parts[0] if parts[0] is None or len(parts) == 1 else concatenate(*parts, axis=0)
         for parts in zip(*batches, strict=True)
     ]
 
 
-def _goes_forward(name: str, inputs: Sequence[Value], outputs: Sequence[Value]) -> bool:
+def _goes_forward(
+    name: str, inputs: Sequence[Value], outputs: Sequence[Value], batched: bool
+) -> bool:
     columns, rows = (sum(x.size for x in side) for side in (inputs, outputs))
     if rows * columns > MAX_ENTRIES:
         raise LimitError(
@@ -95,7 +106,8 @@ def _goes_forward(name: str, inputs: Sequence[Value], outputs: Sequence[Value]) 
             f"{name}: from complex inputs to complex outputs there is no single matrix. Pass the "
             "real and imaginary parts as real inputs, or use ag.jvp or ag.vjp."
         )
-    return complex_out or (rows > columns and not complex_in)
+    # A custom_op, which is what cannot be batched, may have no forward mode either.
+    return complex_out or (rows > columns and batched and not complex_in)
 
 
 def _jacobian(name: str, f: Function, primals: Any) -> Any:
@@ -103,19 +115,20 @@ def _jacobian(name: str, f: Function, primals: Any) -> Any:
     inputs = {j: x for j, x in enumerate(call.inputs) if x is not None}
     outputs = {i: y for i, y in enumerate(call.outputs) if y is not None}
     graph = _graph(call)
-    widest = max([math.prod(n.shape) for n in graph if not (n.op and n.op.multiple)], default=1)
+    batch_size = _batch_size(graph)
     blocks = {}
-    if _goes_forward(name, list(inputs.values()), list(outputs.values())):
+    if _goes_forward(name, list(inputs.values()), list(outputs.values()), batch_size > 0):
         for j, x in inputs.items():
             sweep = functools.partial(_sweep, call, graph, call.sources[j])
-            for i, columns in enumerate(_on_unit_vectors(sweep, x, widest) if x.size else ()):
-                if columns is not None:
-                    blocks[i, j] = move_axis(columns, 0, columns.ndim - 1)
+            for i, columns in enumerate(_on_unit_vectors(sweep, x, batch_size)):
+                blocks[i, j] = None if columns is None else move_axis(columns, 0, columns.ndim - 1)
     else:
         for i, y in outputs.items():
-            if call.sinks[i] and y.size:
-                pull = functools.partial(_pull_one, call, i)
-                blocks |= {(i, j): rows for j, rows in enumerate(_on_unit_vectors(pull, y, widest))}
+            pull = functools.partial(_pull_one, call, i)
+            for j, rows in enumerate(
+                _on_unit_vectors(pull, y, batch_size) if call.sinks[i] else ()
+            ):
+                blocks[i, j] = rows
 
     def block(i: int, j: int) -> Value:
         if j not in inputs:
@@ -130,8 +143,8 @@ def _jacobian(name: str, f: Function, primals: Any) -> Any:
         entries = [block(i, j) for j in range(len(call.inputs))]
         return leave_all(call.in_structure, entries, call.plain)
 
-    rows = [row(i) if i in outputs else None for i in range(len(call.outputs))]
-    return unflatten(call.out_structure, rows)
+    trees = [row(i) if i in outputs else None for i in range(len(call.outputs))]
+    return unflatten(call.out_structure, trees)
 
 
 def _pull_one(call: Linearization, output: int, cotangent: Value) -> list[Value]:

@@ -59,24 +59,30 @@ def _linear(op: Op, node: Node, tangents: Sequence[Value]) -> Value:
     return op(*operands, **node.options)
 
 
+def _times(local: Value, tangent: Value) -> Value:
+    """Zero beats NaN on both sides: what the reverse pass ignores must not spoil a tangent."""
+    return zero_wins(local, zero_wins(tangent, local * tangent))
+
+
 def _elementwise(op: Op, node: Node, position: int, tangent: Value) -> Value:
     """The rule multiplies by a local derivative, which works in both directions."""
     rule = op.rules[position]
     assert rule is not None
-    tangent = _fitted(tangent, node)
-    product = rule(tangent, node)
-    return zero_wins(tangent, product) if rule.saves else product
+    tangent = cast(tangent, node.dtype)
+    if not rule.saves:
+        return rule(tangent, node)
+    return _times(rule(np.ones((), node.dtype), node), tangent)
 
 
 def _reduction(node: Node, tangent: Value) -> Value:
     """Each element feeds one output, so the gradient of their sum holds every local derivative."""
     (weights,) = pull_back(node, np.ones(node.shape, node.dtype))
-    terms = zero_wins(weights, zero_wins(tangent, weights * tangent))
+    terms = _times(weights, tangent)
     return sum_(terms, axis=node.options["axis"], keepdims=node.options["keepdims"])
 
 
 def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
-    """For any primitive: its reverse rule is linear in g, and that map's own reverse is the answer."""
+    """For any primitive: the reverse rule is linear in g, and its own reverse is the answer."""
     assert node.op is not None
     several = node.op.multiple
     kinds = zip(node.shape, node.dtype, strict=True) if several else [(node.shape, node.dtype)]

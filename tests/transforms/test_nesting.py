@@ -1,5 +1,6 @@
 """The transforms inside one another, in every order, run eagerly and from a recording."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import autograd_lite as ag
 from autograd_lite._tensor.recorder import Recorder
+from autograd_lite.errors import GradientError
 
 X = np.array([0.3, -0.7, 0.5])
 V = np.array([1.0, -2.0, 0.5])
@@ -130,6 +132,27 @@ class TestLevels:
             return x * constant
 
         assert derivative(outer)(f)(3.0) == 18
+
+
+@pytest.mark.parametrize("mode", ["grad", "jvp"])
+@pytest.mark.parametrize(
+    "f",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda x: ag.Tensor(x, requires_grad=True),
+        lambda x: ag.Tensor(0.0, requires_grad=True).assign(x),
+    ],
+)
+def test_what_would_cut_off_a_transform_raises(mode, f):
+    with pytest.raises(GradientError, match="silently drop"):
+        derivative(mode)(f)(1.0)
+
+
+def test_backward_refuses_a_mapped_seed():
+    y = ag.Tensor(1.0, requires_grad=True) * 2
+    with pytest.raises(GradientError, match="inside a transform"):
+        ag.vmap(y.backward)(V)
 
 
 def test_a_higher_derivative_where_the_first_is_zero():

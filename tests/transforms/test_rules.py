@@ -187,3 +187,12 @@ def test_a_zero_tangent_beats_an_infinite_derivative():
     assert_allclose(ag.jvp(np.sqrt, (x[1:],), (np.array([0.0, 1]),))[1], [0, 0.25])
     assert_allclose(ag.jvp(np.sqrt, (x[1:],), (np.ones(2),))[1], [np.inf, 0.25])
     assert ag.jvp(lambda x: np.sqrt(x).max(), (x[1:],), (np.ones(2),))[1] == 0.25
+
+
+@pytest.mark.parametrize("after", [lambda y: np.maximum(y, 1), lambda y: ag.relu(y - 1), np.square])
+def test_forward_mode_is_finite_where_reverse_mode_is(after):
+    def f(x):
+        return after(np.sqrt(x))
+
+    x = np.array([0.0, 4.0])
+    assert_allclose(ag.jvp(f, (x,), (np.ones(2),))[1], ag.vjp(f, x)[1](np.ones(2))[0])
