@@ -7,7 +7,7 @@ from autograd_lite._activations import log_softmax, logsumexp, relu, sigmoid, so
 from autograd_lite._graph.mode import enable_grad, is_grad_enabled, no_grad
 from autograd_lite._images import avg_pool2d, conv2d, max_pool2d
 from autograd_lite._numpy.namespace import *  # noqa: F403
-from autograd_lite._random import manual_seed
+from autograd_lite._random import manual_seed, rand, randn
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.batching import vmap
 from autograd_lite._transforms.checkpoint import checkpoint
@@ -17,7 +17,11 @@ from autograd_lite._transforms.reverse import grad, value_and_grad, vjp
 from autograd_lite.errors import GradcheckError
 
 if TYPE_CHECKING:
-    from autograd_lite import nn, optim
+    from autograd_lite import data, nn, optim
+    from autograd_lite._checkpoint import get_rng_state, load, save, set_rng_state
+    from autograd_lite._compile.function import compile
+    from autograd_lite._compile.threads import get_num_threads, set_num_threads
+    from autograd_lite.nn.summary import summary
     from autograd_lite.viz import draw, explain, inspect
 
 __version__ = "0.1.0"
@@ -25,6 +29,15 @@ __version__ = "0.1.0"
 # Names that load on first use, which keeps `import autograd_lite` quick: name -> module.
 # A name that is its own module, such as "nn": "nn", gives the module.
 _LAZY: dict[str, str] = {
+    "data": "data",
+    "get_rng_state": "_checkpoint",
+    "load": "_checkpoint",
+    "save": "_checkpoint",
+    "set_rng_state": "_checkpoint",
+    "summary": "nn.summary",
+    "compile": "_compile.function",
+    "get_num_threads": "_compile.threads",
+    "set_num_threads": "_compile.threads",
     "nn": "nn",
     "optim": "optim",
     "draw": "viz",

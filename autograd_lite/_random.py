@@ -65,6 +65,21 @@ def uniform(shape: Shape) -> Tensor:
     return _uniform_op(next_key(), shape=tuple(shape))
 
 
+def rand(*shape: int) -> Tensor:
+    """float32 numbers in [0, 1), new on every call of a compiled function too.
+
+    >>> rand(2, 3).shape
+    (2, 3)
+    """
+    return uniform(tuple(map(operator.index, shape)))
+
+
+def randn(*shape: int) -> Tensor:
+    """Standard normal float32 numbers (by the Box-Muller transform), like `rand`."""
+    radius: Value = np.sqrt(-2 * np.log(1 - rand(*shape)))
+    return radius * np.cos(2 * math.pi * rand(*shape))
+
+
 def generator() -> "np.random.Generator":
     """A NumPy generator seeded from the state, for initialisation and shuffling."""
     if mode.recorder is not None:

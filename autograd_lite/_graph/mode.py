@@ -151,9 +151,9 @@ class SourceLine(NamedTuple):
 _LIBRARIES = ("autograd_lite", "numpy", "contextlib")
 
 
-def user_line() -> SourceLine:
-    """The innermost line of the call stack that is not library code."""
-    frame = sys._getframe(1)
+def user_line(frame: Any = None) -> SourceLine:
+    """The innermost line of the call stack, from `frame` outwards, that is not library code."""
+    frame = frame or sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)

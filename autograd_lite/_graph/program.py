@@ -13,6 +13,8 @@ from autograd_lite._graph.mode import SourceLine
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.reductions import reduced_shape
 
+_PYTHON_ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "negative", "abs")
+
 
 class Var:
     """A value that is known only when the program runs. A `weak` one acts as a Python float."""
@@ -101,7 +103,7 @@ def infer(op: Op, operands: Sequence[Any], options: Options) -> list[Var] | None
         shape = shapes.pop() if shapes else ()
     with np.errstate(all="ignore"):
         dtype = np.result_type(op.forward(*map(_sample, operands), **options))
-    weak = dtype == np.float64 and op.name != "astype" and all(map(_is_weak, operands))
+    weak = dtype == np.float64 and op.name in _PYTHON_ARITHMETIC and all(map(_is_weak, operands))
     return [Var(shape, dtype, weak)]
 
 

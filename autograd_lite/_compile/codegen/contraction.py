@@ -1,0 +1,133 @@
+"""Matrix products and convolutions: a tile of accumulators stays in registers over the summed loops.
+
+The rest of the kernel's body, such as a bias, an activation or an optimizer's update, then runs on
+the tile before it is stored.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from autograd_lite._compile.codegen.body import Cursor, evaluate, for_each_unit, walk
+from autograd_lite._compile.codegen.builder import POINTER, Function, Val
+from autograd_lite._compile.codegen.copies import copy_block
+from autograd_lite._compile.spec import Spec
+from autograd_lite._ops.op import Shape
+
+_LONGEST_UNROLLED_BODY = 8
+
+
+def generate(fn: Function, spec: Spec) -> None:
+    kept, lanes = spec.summed.index(True), spec.lanes
+    factors = next(line.detail for line in spec.body if line.op == "contract")
+    dtype = spec.dtypes[factors[0]]
+    vector = len(spec.sizes) - 1 if spec.across else kept - 1
+
+    def block(cursor: Cursor, extents: list[int], unit: Val) -> None:
+        pair = cursor.only(*factors)
+        if spec.packs:
+            pair = _packed(fn, spec, pair, extents, unit)
+        starts = [
+            range(0, n, lanes if axis == vector else 1) for axis, n in enumerate(extents[:kept])
+        ]
+        points = list(product(*starts))
+
+        def live(point: Shape, count: int) -> int:
+            return count if spec.across else min(lanes, extents[vector] - point[vector])
+
+        def multiply_add(pair: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
+            loaded: dict[tuple[int, int, int], Val] = {}
+
+            def factor(side: int, point: Shape) -> Val:
+                offset = sum(map(int.__mul__, point, pair.steps[side]))
+                wanted = live(point, count) if pair.steps[side][vector] else 1
+                if spec.packs and side:
+                    wanted = lanes  # the panel has room for whole vectors
+                if (key := (side, offset, wanted)) not in loaded:
+                    loaded[key] = pair.load(side, vector, lanes, wanted, offset).splat(lanes)
+                    if spec.across and count < lanes and not pair.steps[side][vector]:
+                        loaded[key] = fn.first_lanes(count, lanes).choose(loaded[key], 0)
+                return loaded[key]
+
+            return [
+                factor(0, p).fma(factor(1, p), total)
+                for p, total in zip(points, totals, strict=True)
+            ]
+
+        depth = list(enumerate(spec.sizes))[kept:]
+        zeros = [fn.constant(0, dtype, lanes)] * len(points)
+        totals = walk(fn, pair, depth, (vector, lanes), multiply_add, zeros)
+        if spec.across or len(spec.body) > _LONGEST_UNROLLED_BODY:
+            _finish_in_a_loop(
+                fn, spec, cursor, extents[:kept], _summed(totals) if spec.across else totals
+            )
+            return
+        for point, total in zip(points, totals, strict=True):
+            offsets = [sum(map(int.__mul__, point, steps)) for steps in cursor.steps]
+            here = cursor._replace(pointers=list(map(Val.plus, cursor.pointers, offsets)))
+            evaluate(spec.body, here, vector, lanes, live(point, 0), total)
+
+    for_each_unit(fn, spec, block)
+
+
+def _dense_steps(sizes: Sequence[int], order: Sequence[int], itemsize: int) -> Shape:
+    steps = [0] * len(sizes)
+    for axis in reversed(order):
+        steps[axis], itemsize = itemsize, itemsize * sizes[axis]
+    return tuple(steps)
+
+
+def _packed(fn: Function, spec: Spec, pair: Cursor, extents: list[int], unit: Val) -> Cursor:
+    """The factors, with the second one in a contiguous panel that is refilled when it changes."""
+    kept, steps = spec.summed.index(True), pair.steps[1]
+    panel = fn.parameters[0].plus(8 * len(spec.dtypes)).load(POINTER)
+    reuse = math.prod(
+        n for (axis, _), n in zip(spec.blocks, spec.counts(), strict=True) if not steps[axis]
+    )
+    moving = [axis for axis in range(kept) if steps[axis]]
+    room = [*[dict(spec.blocks)[axis] for axis in range(kept)], *spec.sizes[kept:]]
+    dense = _dense_steps(room, [*range(kept, len(room)), *moving], pair.dtypes[1].itemsize)
+    with fn.when(unit.equals(fn.parameters[1]) | (unit % reuse).equals(0)):
+        copied = [n if axis >= kept or axis in moving else 1 for axis, n in enumerate(extents)]
+        copy_block(
+            fn,
+            Cursor([pair.pointers[1], panel], [steps, dense], pair.dtypes),
+            copied,
+            kept - 1,
+            spec.lanes,
+        )
+    return Cursor([pair.pointers[0], panel], [pair.steps[0], dense], pair.dtypes)
+
+
+def _summed(vectors: Sequence[Val]) -> list[Val]:
+    """The sum of each vector's lanes, packed into as few vectors as they fit."""
+    lanes, sums = vectors[0].lanes, list(vectors)
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
+        sums = [
+            a.shuffle(b, range(0, 2 * lanes, 2)) + a.shuffle(b, range(1, 2 * lanes, 2))
+            for a, b in pairs
+        ]
+    return sums
+
+
+def _finish_in_a_loop(
+    fn: Function, spec: Spec, cursor: Cursor, extents: list[int], tile: Sequence[Val]
+) -> None:
+    """Put the tile on the stack and run the body over it, which takes one copy of the body's code."""
+    dtype, last = tile[0].dtype, len(extents) - 1
+    size = spec.lanes * dtype.itemsize
+    stack = fn.stack(len(tile) * size)
+    for number, vector in enumerate(tile):
+        stack.plus(number * size).store(vector)
+    lanes = min(spec.lanes, 1 << (extents[last] - 1).bit_length())
+    width = extents[last] if spec.across else -(-extents[last] // spec.lanes) * spec.lanes
+    steps = _dense_steps([*extents[:last], width], range(last + 1), dtype.itemsize)
+    cursor = Cursor([*cursor.pointers, stack], [*cursor.steps, steps], [*cursor.dtypes, dtype])
+
+    def finish(cursor: Cursor, count: int, _: Any) -> None:
+        total = cursor.load(-1, last, lanes, count if spec.across else lanes)
+        evaluate(spec.body, cursor, last, lanes, count, total)
+
+    walk(fn, cursor, list(enumerate(extents)), (last, lanes), finish)

@@ -1,0 +1,52 @@
+"""Fused elementwise loops, with any reductions that share them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from autograd_lite._compile.codegen.body import Cursor, evaluate, for_each_unit, walk
+from autograd_lite._compile.codegen.builder import Function, Val
+from autograd_lite._compile.codegen.elementwise import OPERATIONS
+from autograd_lite._compile.kernel import REDUCTIONS
+from autograd_lite._compile.spec import Line, Spec
+
+_COMBINE = {"sum": OPERATIONS["add"], "max": OPERATIONS["maximum"], "min": OPERATIONS["minimum"]}
+
+
+def _identity(line: Line) -> float:
+    if line.op == "sum" or line.dtype.kind == "b":
+        return line.op == "min"
+    if line.dtype.kind == "f":
+        return math.inf if line.op == "min" else -math.inf
+    return np.iinfo(line.dtype).max if line.op == "min" else np.iinfo(line.dtype).min
+
+
+def generate(fn: Function, spec: Spec) -> None:
+    """The kept axes go outside and the summed ones inside. Vectors run along the last axis."""
+    last, lanes = len(spec.sizes) - 1, spec.lanes
+    sums = [line for line in spec.body if line.op in REDUCTIONS]
+
+    def accumulate(cursor: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
+        terms = evaluate(spec.body, cursor, last, lanes, count)
+        if spec.summed[last] and count < lanes:
+            live = fn.first_lanes(count, lanes)
+            terms = [live.choose(x, _identity(line)) for line, x in zip(sums, terms, strict=True)]
+        return [_COMBINE[line.op](*pair) for line, *pair in zip(sums, totals, terms, strict=True)]
+
+    def block(cursor: Cursor, extents: list[int], unit: Val) -> None:
+        inner = [(axis, size) for axis, size in enumerate(extents) if spec.summed[axis]]
+
+        def element(cursor: Cursor, count: int, _: Sequence[Val]) -> None:
+            empty = [fn.constant(_identity(line), line.dtype, lanes) for line in sums]
+            totals = walk(fn, cursor, inner, (last, lanes), accumulate, empty, count)
+            for line, total in zip(sums, totals, strict=True):
+                while spec.summed[last] and total.lanes > 1:
+                    halves = np.split(np.arange(total.lanes), 2)
+                    total = _COMBINE[line.op](*[total.shuffle(total, h.tolist()) for h in halves])
+                cursor.store(line.detail, last, total, count)
+
+        outer = [(axis, size) for axis, size in enumerate(extents) if not spec.summed[axis]]
+        walk(fn, cursor, outer, (last, lanes), element)
+
+    for_each_unit(fn, spec, block)

@@ -1,0 +1,237 @@
+"""From a simplified `Program` to kernels of one statement each. Views cost nothing."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._compile import contractions
+from autograd_lite._compile.emitter import Emitter, Operand
+from autograd_lite._compile.kernel import Fallback, Kernel, Statement, is_native
+from autograd_lite._compile.layout import View
+from autograd_lite._compile.operations import COMPARISONS, elementwise_name
+from autograd_lite._compile.simplify import assemble
+from autograd_lite._compile.target import Target
+from autograd_lite._graph.program import Instruction, Program, Var
+from autograd_lite._ops import convolution, indexing, reductions, shapes
+from autograd_lite._ops import elementwise as ew
+from autograd_lite._ops.indexing import Key, along
+from autograd_lite._ops.op import Op, Shape
+from autograd_lite._ops.products import matmul
+from autograd_lite._ops.windows import Window, overlap_add, windows
+
+_BOOL = np.dtype(bool)
+_INDEX = np.dtype(np.int64)
+
+
+def lower(program: Program, target: Target, threads: int) -> list[Kernel | Fallback]:
+    """The kernels of a program. Its inputs, then its outputs, are the buffers with slots."""
+    lowering = _Lowering(program, Emitter(target, threads))
+    for lowering.emitter.origin, instruction in enumerate(program.instructions):
+        lowering.add(instruction)
+    return lowering.emitter.kernels
+
+
+def native_name(instruction: Instruction) -> str | None:
+    """The name under which an instruction is compiled, or None if NumPy has to run it."""
+    variables = (*instruction.variables(), *instruction.outputs)
+    if not all(var.size and is_native(var.dtype) for var in variables):
+        return None
+    op = instruction.op
+    if op in _CONTRACTIONS and instruction.outputs[0].dtype.kind != "f":
+        return None
+    return op.name if op in _RULES else elementwise_name(instruction)
+
+
+class _Lowering:
+    def __init__(self, program: Program, emitter: Emitter) -> None:
+        self.emitter = emitter
+        ends = {
+            var: View.dense(var.shape, var.dtype, slot=slot)
+            for slot, var in enumerate((*program.inputs, *program.outputs))
+        }
+        self.views = {var: ends.pop(var) for var in program.inputs}
+        self.destinations = ends
+        self.factors = Counter(
+            x for step in program.instructions if step.op is matmul for x in step.variables()
+        )
+        self.casts: dict[tuple[View, np.dtype], View] = {}
+        self.instruction: Instruction
+
+    def add(self, instruction: Instruction) -> None:
+        self.instruction, out = instruction, instruction.outputs[0]
+        operands = [self.views[x] if type(x) is Var else x for x in instruction.operands]
+        name = native_name(instruction)
+        if name is None:
+            outputs = [
+                self.destinations.get(var) or View.dense(var.shape, var.dtype)
+                for var in instruction.outputs
+            ]
+            views = [x if isinstance(x, View) else None for x in operands]
+            self.emitter.kernels.append(Fallback(self.emitter.origin, views, outputs))
+            self.views.update(zip(instruction.outputs, outputs, strict=True))
+        elif out in self.destinations:
+            self.views[out] = self.destinations[out]
+            self.emitter.copy(operands[0], self.views[out])
+        elif instruction.op in _RULES:
+            self.views[out] = _RULES[instruction.op](self, out, *operands, **instruction.options)
+        else:
+            self.views[out] = self.elementwise(name, out, operands)
+
+    def cast(self, x: Any, dtype: np.dtype) -> Any:
+        if not isinstance(x, View):
+            with np.errstate(all="ignore"):
+                return np.asarray(x).astype(dtype)[()]
+        if x.dtype != dtype and (x, dtype) not in self.casts:
+            self.casts[x, dtype] = self.emitter.map("copy", [x], dtype, dtype)
+        return self.casts.get((x, dtype), x)
+
+    def elementwise(self, name: str, out: Var, operands: list[Any]) -> View:
+        dtype = out.dtype
+        if name in COMPARISONS:
+            dtype = COMPARISONS[name](self.instruction.operands)
+        args: list[Operand] = []
+        for position, x in enumerate(operands):
+            wanted = _BOOL if name == "where" and position == 0 else dtype
+            if not isinstance(x, View) or x.size < out.size:  # convert once, not per element
+                x = self.cast(x, wanted)
+            args.append(x.broadcast_to(out.shape) if isinstance(x, View) else x)
+        return self.emitter.map(name, args, out.dtype, dtype)
+
+    def require(self, out: Var, x: View, ok: View, error: Any) -> View:
+        self.emitter.emit(ok.size, Statement("check", (ok.access(ok.order()),), None, _BOOL))
+        return x
+
+    def broadcast_to(self, out: Var, x: Any, shape: Shape) -> View:
+        if not isinstance(x, View):
+            self.emitter.copy(self.cast(x, out.dtype), x := View.dense((), out.dtype))
+        return x.broadcast_to(shape)
+
+    def reshape(self, out: Var, x: View, shape: Shape) -> View:
+        return self.emitter.reshaped(x, out.shape)
+
+    def windows(self, out: Var, x: View, window: Window) -> View:
+        (image, row, column), (tap_row, tap_column) = contractions.window_axes(
+            x, window, (out.shape[1], out.shape[3])
+        )
+        return x.restrided([image, row, tap_row, column, tap_column, (x.shape[3], x.strides[3])])
+
+    def overlap_add(self, out: Var, x: View, window: Window, size: Shape) -> View:
+        counts = x.shape[1], x.shape[3]
+        tiles = (counts[0] * window.size[0], counts[1] * window.size[1]) == size
+        if tiles and window.stride == window.size and (tiled := x.reshape(out.shape)):
+            return tiled
+        order = [axis - (axis > 1) - (axis > 3) for axis in x.order() if axis not in (2, 4)]
+        image = View.dense(out.shape, out.dtype, order)
+        if all(window.span(axis) <= window.stride[axis] for axis in (0, 1)):
+            if not tiles:
+                self.emitter.copy(out.dtype.type(0), image)
+            places = self.windows(Var(x.shape, x.dtype), image, window)
+            self.emitter.copy(x, places, overwrites=True)
+            return image
+        self.emitter.copy(out.dtype.type(0), image)
+        for i, j in window.taps():
+            part = x.slice((slice(None), slice(None), i, slice(None), j))
+            self.emitter.add_to(image.slice(window.tap_key((i, j), counts)), part)
+        return image
+
+    def assemble(self, out: Var, *parts: Any, keys: list[Key], shape: Shape) -> View:
+        first = parts[0]
+        ordered = isinstance(first, View) and len(first.shape) == len(shape)
+        result = View.dense(shape, out.dtype, first.order() if ordered else None)
+        places = [result.slice(key) for key in keys]
+        gaps = sum(place.size for place in places) < result.size
+        if gaps:
+            self.emitter.copy(out.dtype.type(0), result)
+        for part, place in zip(parts, places, strict=True):
+            self.emitter.copy(part, place, overwrites=gaps)
+        return result
+
+    def concatenate(self, out: Var, *parts: View, axis: int) -> View:
+        keys, start = [], 0
+        for part in parts:
+            keys.append(along(axis, slice(start, start := start + part.shape[axis])))
+        return self.assemble(out, *parts, keys=keys, shape=out.shape)
+
+    def set_slice(self, out: Var, x: View, value: Any, key: Key) -> View:
+        like = value if isinstance(value, View) and not x.moving_axes() else x
+        result = View.dense(
+            out.shape, out.dtype, like.order() if len(like.shape) == out.ndim else None
+        )
+        self.emitter.copy(x, result)
+        value = value if isinstance(value, View) else self.cast(value, out.dtype)
+        self.emitter.copy(value, result.slice(key), overwrites=True)
+        return result
+
+    def reduce(self, out: Var, x: View, axis: Shape, keepdims: bool) -> View:
+        result = self.emitter.reduce(self.instruction.op.name, x, axis, out.dtype)
+        return self.emitter.reshaped(result, out.shape)
+
+    def indexed(self, table: View, index: View, axis: int) -> tuple[View, View, tuple[int, int]]:
+        """The table and the checked index over the axes of `take`'s result, and the indexed axis."""
+        axes = list(zip(table.shape, table.strides, strict=True))
+        size = table.shape[axis]
+        for comparison, bound in (("greater_equal", -size), ("less", size)):
+            ok = self.emitter.map(comparison, [index, np.int64(bound)], _BOOL, _INDEX)
+            self.require(Var((), _BOOL), ok, ok, None)
+        spread = table.restrided([*axes[:axis], *[(n, 0) for n in index.shape], *axes[axis + 1 :]])
+        index = index.slice((*[slice(None)] * len(index.shape), *[None] * len(axes[axis + 1 :])))
+        return spread, index.broadcast_to(spread.shape), axes[axis]
+
+    def take(self, out: Var, x: View, index: View, axis: int) -> View:
+        table, index, detail = self.indexed(x, index, axis)
+        result, order = View.dense(out.shape, out.dtype), range(out.ndim)
+        args = table.access(order), index.access(order)
+        self.emitter.emit(result.size, Statement("take", args, result.access(order), detail))
+        return result
+
+    def scatter(self, out: Var, initial: Operand, index: View, value: View, axis: int) -> View:
+        result = View.dense(out.shape, out.dtype)
+        self.emitter.copy(initial, result)
+        table, index, detail = self.indexed(result, index, axis)
+        order = range(len(table.shape))
+        args = value.broadcast_to(table.shape).access(order), index.access(order)
+        statement = Statement(self.instruction.op.name, args, table.access(order), detail)
+        self.emitter.emit(math.prod(table.shape), statement, overwrites=True)
+        return result
+
+    def contraction(self, out: Var, a: View, b: View, **options: Any) -> View:
+        a, b = self.cast(a, out.dtype), self.cast(b, out.dtype)
+        if self.instruction.op is matmul:
+            shared = [self.factors[x] > 2 for x in self.instruction.operands]
+            return contractions.matmul(self.emitter, a, b, out.shape, shared)
+        return _CONTRACTIONS[self.instruction.op](
+            self.emitter, a, b, out.shape, options["geometry"]
+        )
+
+
+_CONTRACTIONS: dict[Op, Callable[..., View]] = {
+    matmul: contractions.matmul,
+    convolution.conv: contractions.conv,
+    convolution.conv_input_grad: contractions.conv_input_grad,
+    convolution.conv_filter_grad: contractions.conv_filter_grad,
+}
+_RULES: dict[Op, Callable[..., View]] = {
+    **dict.fromkeys(_CONTRACTIONS, _Lowering.contraction),
+    **dict.fromkeys([reductions.sum_, reductions.max_, reductions.min_], _Lowering.reduce),
+    ew.require: _Lowering.require,
+    shapes.reshape: _Lowering.reshape,
+    shapes.broadcast_to: _Lowering.broadcast_to,
+    shapes.transpose: lambda self, out, x, axes: x.transpose(axes),
+    shapes.concatenate: _Lowering.concatenate,
+    indexing.slice_: lambda self, out, x, key: x.slice(key),
+    indexing.unslice: lambda self, out, x, key, shape: self.assemble(
+        out, x, keys=[key], shape=shape
+    ),
+    indexing.set_slice: _Lowering.set_slice,
+    indexing.take: _Lowering.take,
+    indexing.put: _Lowering.scatter,
+    indexing.scatter_add: lambda self, out, x, index, axis, size: self.scatter(
+        out, out.dtype.type(0), index, x, axis
+    ),
+    assemble: _Lowering.assemble,
+    windows: _Lowering.windows,
+    overlap_add: _Lowering.overlap_add,
+}

@@ -1,0 +1,101 @@
+"""The worker threads and the arenas that all executables share.
+
+A worker is a Python thread that stays in generated code, without the GIL, while jobs keep coming,
+and goes back to sleep on a lock when they stop.
+"""
+
+import atexit
+import ctypes
+import functools
+import os
+import threading
+
+import numpy as np
+
+from autograd_lite._compile import cache
+from autograd_lite._compile.blocks import Lease
+from autograd_lite._compile.codegen import runtime
+from autograd_lite._compile.machine_code import Library, compile_runtime
+from autograd_lite._compile.target import host
+from autograd_lite._compile.threads import MAX_THREADS
+
+_TYPES = np.array([id(kind) for kind in (float, np.ndarray, np.ndarray, Lease)], np.int64)
+
+
+class Arena:
+    """Scratch memory for one call at a time."""
+
+    __slots__ = ("address", "memory", "size")
+
+    def __init__(self, size: int, pool: "Pool") -> None:
+        memory = np.empty(size + 4096, np.uint8)
+        self.memory = memory[-memory.ctypes.data % 4096 :][:size]
+        self.memory[8:24].view(np.int64)[:] = pool.address, _TYPES.ctypes.data
+        self.address = ctypes.c_void_p(self.memory.ctypes.data)
+        self.size = size
+
+
+class Pool:
+    """The process's runtime. `enter(job, arrays, arena)` runs a job."""
+
+    def __init__(self) -> None:
+        target = host()
+        self._library = Library(
+            cache.cached(f"runtime {target}", lambda: compile_runtime(target)), target
+        )
+        word, pointer = ctypes.c_int64, ctypes.c_void_p
+        self.enter = ctypes.CFUNCTYPE(word, pointer, ctypes.py_object, pointer)(
+            self._library.address("enter")
+        )
+        self._work = ctypes.CFUNCTYPE(word, pointer, word)(self._library.address("work"))
+        self.clock = ctypes.CFUNCTYPE(word)(self._library.address("ticks"))
+        memory = np.zeros(runtime.CLAIMS + 64 * MAX_THREADS + 8, np.int64)
+        self._words = memory[-memory.ctypes.data % 64 // 8 :]
+        self.address = self._words.ctypes.data
+        self.arenas: list[Arena] = []
+        self._reset()
+        atexit.register(self._stop)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._words[:] = 0
+        self._words[runtime.CREDIT] = runtime.MOST_CREDIT
+        self._workers: list[tuple[threading.Thread, threading.Event]] = []
+        self._starting = threading.Lock()
+        self.awake = 1  # threads from this number on may be asleep
+
+    def wake(self, threads: int) -> None:
+        """Have this many threads, the caller's included, look for jobs."""
+        if self._words[runtime.CREDIT] < 0 or self._words[runtime.STOP]:
+            return
+        with self._starting:
+            while len(self._workers) < threads - 1:
+                call = threading.Event()
+                number = len(self._workers) + 1
+                worker = threading.Thread(target=self._serve, args=(number, call), daemon=True)
+                worker.name = f"autograd_lite worker {number}"
+                worker.start()
+                self._workers.append((worker, call))
+        self.awake = threads
+        for _, call in self._workers[: threads - 1]:
+            call.set()
+
+    def _serve(self, number: int, call: threading.Event) -> None:
+        while call.wait() and not self._words[runtime.STOP]:
+            call.clear()
+            self._work(self.address, number)
+            self.awake = min(self.awake, number)
+
+    def _stop(self) -> None:
+        """Get the workers out of generated code before the interpreter frees it."""
+        self._words[runtime.STOP] = 1
+        for worker, call in self._workers:
+            while worker.is_alive():
+                call.set()
+                worker.join(0.01)
+
+
+@functools.cache
+def pool() -> Pool:
+    return Pool()

@@ -1,0 +1,179 @@
+"""Ordering the nests, and grouping them into phases that threads run without waiting for each other.
+
+A phase has a number of parts. One thread runs part p of every nest of the phase, in order. So a
+nest can follow another without a barrier if each part needs only what the same part made; the
+rows that a thread works on then also stay in its cache.
+"""
+
+import enum
+import functools
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from autograd_lite._compile.in_place import Task, followers, with_safe_writes
+from autograd_lite._compile.kernel import Fallback
+from autograd_lite._compile.layout import Buffer
+from autograd_lite._compile.nests import Nest, Operand
+from autograd_lite._compile.spec import Spec, part_range
+from autograd_lite._compile.target import Target
+from autograd_lite._ops.op import Shape
+
+_WORTH_THREADS = 60_000  # cycles in a program from which a second thread pays
+_SMALL = 20_000  # cycles of a nest that is too short to unbalance a phase
+_PART = 400_000  # cycles in a part at which handing out more of them costs nothing
+_FAILED = Buffer(1, np.dtype(bool))  # stands for the outcome of the checks
+
+
+class Reach(enum.Enum):
+    """Which parts of a phase touch which elements of a buffer."""
+
+    OWN = enum.auto()  # part p stays within the p-th share
+    FIRST = enum.auto()  # only part 0 runs
+    ANY = enum.auto()
+
+
+@dataclass(eq=False)
+class Phase:
+    """Nests to run between two barriers, with the ways in which they touch each buffer."""
+
+    parts: int
+    nests: list[Nest] = field(default_factory=list)
+    read: dict[Buffer, set[Reach]] = field(default_factory=lambda: defaultdict(set))
+    written: dict[Buffer, set[Reach]] = field(default_factory=lambda: defaultdict(set))
+
+    def reaches(self, buffer: Buffer) -> set[Reach]:
+        return self.read.get(buffer, set()) | self.written.get(buffer, set())
+
+
+def schedule(
+    tasks: list[Task], replaces: dict[int, int], protected: set[int], target: Target, threads: int
+) -> list[Phase | Fallback]:
+    """Phases and NumPy calls, in order.
+
+    Args:
+        replaces: Output slots that are the same array as an input slot.
+        protected: Output slots that must stay untouched if the call fails.
+    """
+    if sum(task.cycles for task in tasks if isinstance(task, Nest)) < _WORTH_THREADS:
+        threads = 1
+    tasks, before = with_safe_writes(tasks, replaces, protected, target)
+    protected = {*protected, *replaces.values()}
+    place = {task: place for place, task in enumerate(tasks)}
+    waiting = {task: len(before[task]) for task in tasks}
+    after = followers(before)
+    ready = [place[task] for task in tasks if not waiting[task]]
+    result: list[Phase | Fallback] = []
+
+    def finish(task: Task) -> None:
+        for follower in after[task]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, place[follower])
+
+    while ready:
+        nests = [task for i in sorted(ready) if isinstance(task := tasks[i], Nest)]
+        if not nests:
+            call = tasks[heapq.heappop(ready)]
+            assert isinstance(call, Fallback)
+            result.append(call)
+            finish(call)
+            continue
+        leader = next((nest for nest in nests if nest.cycles > _SMALL), nests[0])
+        phase, deferred = Phase(_wanted_parts(leader, threads)), []
+        while ready:
+            task = tasks[heapq.heappop(ready)]
+            if isinstance(task, Nest) and _join(phase, task, protected, threads):
+                finish(task)
+            else:
+                deferred.append(place[task])
+        result.append(phase)
+        ready += deferred
+        heapq.heapify(ready)
+    return result
+
+
+def _wanted_parts(nest: Nest, threads: int) -> int:
+    """A few parts per thread if the nest is long, so that a slow thread holds up little."""
+    parts, most = threads, min(nest.spec.units, nest.most_parts, 8 * threads)
+    while threads > 1 and 2 * parts <= most and nest.cycles >= 2 * parts * _PART:
+        parts *= 2
+    while parts > threads and not _divides_evenly(nest, parts):
+        parts //= 2
+    return parts
+
+
+def _divides_evenly(nest: Nest, parts: int) -> bool:
+    units = min(nest.spec.units, nest.most_parts)
+    return units % parts == 0 or units >= 8 * parts
+
+
+def _join(phase: Phase, nest: Nest, protected: set[int], threads: int) -> bool:
+    """Add the nest to the phase, if it can run there without a barrier and without imbalance."""
+    parts = phase.parts
+    wanted = _wanted_parts(nest, threads)
+    if nest.cycles > _SMALL and parts != wanted:
+        if not _divides_evenly(nest, parts) or wanted > 2 * parts:
+            return False
+    touches = [(x.buffer, x.written, reach(nest.spec, x, parts)) for x in nest.operands]
+    whole = Reach.FIRST if parts == 1 or nest.spec.units == 1 else Reach.ANY
+    if nest.has("check"):
+        touches.append((_FAILED, True, whole))
+    elif any(buffer.slot in protected for buffer in nest.writes()):
+        touches.append((_FAILED, False, whole))
+    for buffer, written, how in touches:
+        earlier = phase.read.get(buffer, set()) if written else set()
+        if not written or nest.overwrites:
+            earlier = earlier | phase.written.get(buffer, set())
+        if earlier and (how is Reach.ANY or earlier != {how}):
+            return False
+    for buffer, written, how in touches:
+        (phase.written if written else phase.read)[buffer].add(how)
+    phase.nests.append(nest)
+    return True
+
+
+def reach(spec: Spec, operand: Operand, parts: int) -> Reach:
+    """How the parts of a nest touch one of its operands."""
+    if parts == 1 or spec.units == 1:
+        return Reach.FIRST
+    own = not operand.roaming and _stays_in_share(
+        spec.sizes, spec.blocks, operand.strides, operand.offset, operand.buffer.size, parts
+    )
+    return Reach.OWN if own else Reach.ANY
+
+
+@functools.lru_cache(maxsize=4096)
+def _stays_in_share(
+    sizes: Shape,
+    blocks: tuple[tuple[int, int], ...],
+    strides: Shape,
+    offset: int,
+    size: int,
+    parts: int,
+) -> bool:
+    counts = [-(-sizes[axis] // step) for axis, step in blocks]
+    units = int(np.prod(counts))
+    if size % parts:
+        return False
+    for part in range(parts):
+        start, stop = part_range(units, part, parts)
+        if start == stop:
+            continue
+        spans, inner = [(0, n - 1) for n in sizes], units
+        for (axis, step), count in zip(blocks, counts, strict=True):
+            inner //= count
+            first, last = start // inner % count, (stop - 1) // inner % count
+            spans[axis] = first * step, min((last + 1) * step, sizes[axis]) - 1
+            if first != last:
+                break
+        ends = [
+            (low * stride, high * stride)
+            for (low, high), stride in zip(spans, strides, strict=True)
+        ]
+        low, high = offset + sum(map(min, ends)), offset + sum(map(max, ends))
+        if low < size // parts * part or high >= size // parts * (part + 1):
+            return False
+    return True

@@ -1,0 +1,89 @@
+"""Choosing a contraction's register tile from its shape, by a model of the cycles that it takes."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autograd_lite._ops.op import Shape
+
+
+class Axis(NamedTuple):
+    """One loop of a contraction, with its strides in the two operands."""
+
+    size: int
+    a: int
+    b: int
+
+
+class Tile(NamedTuple):
+    """How far one block of accumulators reaches along each output axis, and the total cycles."""
+
+    cycles: float
+    extents: Shape
+
+
+@functools.lru_cache(maxsize=4096)
+def choose_tile(
+    axes: tuple[Axis, ...], steps: int, across: bool, lanes: int, registers: int
+) -> Tile:
+    """The best tile for these output axes, when each accumulator takes `steps` multiply-adds.
+
+    Vectors run along the last output axis, or with `across` along a summed one.
+    """
+    width = 1 if across else lanes
+    counts = [axis.size for axis in axes[:-1]] + [-(-axes[-1].size // width)]
+    finish = 2.5 if across else 1.0  # cycles per accumulator to reduce and store it
+
+    def loads(extents: Shape) -> tuple[int, int]:
+        return (
+            math.prod([n for n, axis in zip(extents, axes, strict=True) if axis.a]),
+            math.prod([n for n, axis in zip(extents, axes, strict=True) if axis.b]),
+        )
+
+    def cycles(extents: Shape) -> float:
+        blocks: list[tuple[int, Shape]] = [(1, ())]
+        for count, extent in zip(counts, extents, strict=True):
+            pieces = [(count // extent, extent)] + [(1, count % extent)] * (count % extent > 0)
+            blocks = [(n * m, (*shape, size)) for n, shape in blocks for m, size in pieces]
+        total = 0.0
+        for n, shape in blocks:
+            accumulators, (a, b) = math.prod(shape), loads(shape)
+            vectors = a + b if across or axes[-1].a else b
+            # Two multiply-adds and two loads a cycle, and a multiply-add takes four.
+            step = max(accumulators / 2, (a + b) / 2, 4) + 0.1 * (a + b) + 0.25 * vectors
+            total += n * (steps * step + accumulators * finish + 12)
+        return total * (1 + 0.015 * (len(blocks) - 1))  # ragged edges cost code and balance
+
+    def candidates() -> Iterator[Shape]:
+        for columns in range(1, min(counts[-1], 8) + 1):
+            yield (*[1] * (len(axes) - 1), columns)
+            for first, count in enumerate(counts[:-1]):
+                if axes[first].a and axes[first].b:
+                    continue
+                most = min((registers - 1) // columns - 1, count)
+                for rows in {most, largest_divisor(count, most), -(-count // -(-count // most))}:
+                    extents = [*[1] * (len(axes) - 1), columns]
+                    extents[first] = rows
+                    yield tuple(extents)
+                    room = (registers - 2) // columns // rows
+                    for second in range(len(axes) - 1) if rows == count and room > 1 else ():
+                        if second != first:
+                            more = largest_divisor(counts[second], room)
+                            yield (*extents[:second], more, *extents[second + 1 :])
+
+    fitting = {e for e in candidates() if math.prod(e) + min(loads(e)) + 2 <= registers}
+    best, extents = min((cycles(extents), extents) for extents in fitting)
+    return Tile(best, (*extents[:-1], extents[-1] * width))
+
+
+def largest_divisor(n: int, limit: int) -> int:
+    """The largest divisor of `n` that is at most `limit`, or 1."""
+    return next((d for d in range(min(n, limit), 0, -1) if n % d == 0), 1)
+
+
+def chunk_size(n: int, wanted: int) -> int:
+    """A size near `wanted` for pieces of `n`: a divisor if one is close, to leave no remainder."""
+    wanted = max(wanted, 1)
+    divisor = largest_divisor(n, wanted)
+    return divisor if 2 * divisor > wanted else wanted
