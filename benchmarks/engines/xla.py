@@ -33,7 +33,9 @@ def _conv(x, w, b, stride, padding, groups):
 
 
 def _pool(x):
-    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+    """On a CPU this has a faster gradient than lax.reduce_window."""
+    batch, height, width, channels = x.shape
+    return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max((2, 4))
 
 
 def _linear(x, w, b):
