@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from autograd_lite._checkpoint import get_rng_state, load, save, set_rng_state
     from autograd_lite._compile.function import compile
     from autograd_lite._compile.threads import get_num_threads, set_num_threads
+    from autograd_lite._gradcheck import detect_anomaly, gradcheck
+    from autograd_lite._transforms.custom_op import custom_op
     from autograd_lite.nn.summary import summary
     from autograd_lite.viz import draw, explain, inspect
 
@@ -29,6 +31,9 @@ __version__ = "0.1.0"
 # Names that load on first use, which keeps `import autograd_lite` quick: name -> module.
 # A name that is its own module, such as "nn": "nn", gives the module.
 _LAZY: dict[str, str] = {
+    "custom_op": "_transforms.custom_op",
+    "gradcheck": "_gradcheck",
+    "detect_anomaly": "_gradcheck",
     "data": "data",
     "get_rng_state": "_checkpoint",
     "load": "_checkpoint",

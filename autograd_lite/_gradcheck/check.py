@@ -1,0 +1,184 @@
+"""`gradcheck`: examine the whole function, and if that fails, each of its operations."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._gradcheck import report
+from autograd_lite._gradcheck.culprit import Step, suspects
+from autograd_lite._gradcheck.examination import KINK, Examination
+from autograd_lite._gradcheck.report import Report
+from autograd_lite._gradcheck.state import SavedState
+from autograd_lite._gradcheck.subject import Subject
+from autograd_lite._graph.mode import mode, setting
+from autograd_lite._tensor.tensor import TAPE, Tensor, as_array
+from autograd_lite._transforms.custom_op import CustomOp, UserOp, is_number_list, positional_names
+from autograd_lite._tree import Structure, flatten, unflatten
+from autograd_lite.errors import GradcheckError, UnsupportedError
+
+# Processor time for examining elements one by one. Past it, random directions cover the rest.
+_SECONDS, _SECONDS_PER_OPERATION = 3.0, 0.3
+
+
+def gradcheck(
+    f: Callable[..., Any], /, *inputs: Any, raise_exception: bool = True, order: int = 1,
+    **options: Any,
+) -> Report:  # fmt: skip
+    """Check the gradients of `f(*inputs, **options)` against finite differences.
+
+    The check runs in float64, whatever the inputs' types. It leaves tensors, gradients, module
+    state and random state as they were.
+
+    Args:
+        f: A function of tensors, a custom op, or a module, whose parameters are checked too.
+        inputs: Arrays or tensors of any shape, also in lists and dicts. The floating ones are
+            checked; everything else is passed on as it is.
+        raise_exception: Raise `GradcheckError` for anything but a pass.
+        order: 2 also checks second derivatives.
+
+    Returns:
+        A report to print, with `status` ("pass", "fail" or "inconclusive") and `culprit`.
+
+    >>> import autograd_lite as ag
+    >>> square = ag.custom_op(lambda x: (x**2, x), lambda g, x: -2 * x * g, name="square")
+    >>> report = gradcheck(square, np.array([1.0, 2.0]), raise_exception=False)
+    >>> report.status, report.culprit, "the sign is wrong" in str(report)
+    ('fail', 'square', True)
+    """
+    if not callable(f):
+        raise UnsupportedError(
+            f"gradcheck takes a function, not {type(f).__name__}. Write ag.gradcheck(f, x)."
+        )
+    if order not in (1, 2):
+        raise ValueError(f"gradcheck: order must be 1 or 2, not {order!r}.")
+    if mode.recorder is not None:
+        raise UnsupportedError("gradcheck cannot run inside a compiled function.")
+    subject = _subject(f, inputs, options)
+    name = getattr(f, "__name__", type(f).__name__).replace("<lambda>", "the function")
+    custom = f.name if isinstance(f, CustomOp) else None
+    try:
+        # Large steps overflow and leave domains on purpose.
+        with setting(paused=-1, observers=()), np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = _check(subject, f"gradients of {name}", custom)
+            if result and order == 2:
+                result = _check(subject.derivative(), f"second derivatives of {name}", custom)
+    finally:
+        subject.state.restore()
+    if raise_exception and not result:
+        raise GradcheckError(result)
+    return result
+
+
+def _check(subject: Subject, title: str, custom: str | None) -> Report:
+    if not any(x.size for x in subject.point):
+        reason = "there is no floating-point input to vary. Pass floats, such as x.astype(float)."
+        return report.inconclusive(None, title, reason)
+    first, last = _examine(subject, _SECONDS)
+    if last.failed and custom:
+        return report.failed(last, title, custom, None)
+    if last.failed:
+        return _blame(last, title)
+    if first.obstacle:
+        return report.inconclusive(first, title, first.obstacle)
+    decided = _is_decided(first, last)
+    if not custom and (first.has_doubts or not decided):
+        # A tie among intermediate values is a tie among the inputs of the operation that meets it.
+        for step, _, own in _operations(first, only_custom=True):
+            if own.failed:
+                return report.failed(first, title, step.name, (step, own))
+    if not decided:
+        return report.inconclusive(first, title, None)
+    note = ("note", "the check was repeated slightly off those points, and found no fault.")
+    return report.passed(first, title, [note] * (last is not first))
+
+
+def _examine(
+    subject: Subject, seconds: float, mask: np.ndarray | None = None
+) -> tuple[Examination, Examination]:
+    """Examine the subject at its point and, if that leaves doubts, at one nearby."""
+    first = Examination(subject, subject.point, seconds, mask)
+    return first, first.nearby() if first.has_doubts and not first.failed else first
+
+
+def _is_decided(first: Examination, last: Examination) -> bool:
+    pairs = zip(first.findings, first.findings if last.obstacle else last.findings, strict=True)
+    return all(here.is_decided() or nearby.is_decided() for here, nearby in pairs)
+
+
+def _operations(
+    whole: Examination, only_custom: bool
+) -> Iterator[tuple[Step, Examination, Examination]]:
+    for step in suspects(whole):
+        if isinstance(step.op, UserOp) or not only_custom:
+            subject = step.subject(whole.subject.state)
+            yield step, *_examine(subject, _SECONDS_PER_OPERATION, step.mask)
+
+
+def _blame(whole: Examination, title: str) -> Report:
+    kinked = False
+    for step, first, own in _operations(whole, only_custom=False):
+        if own.failed:
+            return report.failed(whole, title, step.name, (step, own))
+        kinked = kinked or any(f.places(KINK) for f in first.findings)
+    if kinked and whole.findings and not whole.non_finite:
+        # The chain rule does not hold at kinks: relu(x) - relu(-x) gets 0 at 0, not 1.
+        nearby = whole.nearby(everything=True)
+        if not nearby.failed and not nearby.obstacle and _is_decided(nearby, nearby):
+            note = (
+                "these inputs put an inner operation exactly on a kink, where the chain rule need "
+                "not give the slope. Each operation is right there, and the whole is right nearby."
+            )
+            return report.passed(nearby, title, [("not judged", note)])
+    return report.failed(whole, title, None, None)
+
+
+def _subject(f: Callable[..., Any], inputs: tuple[Any, ...], options: dict[str, Any]) -> Subject:
+    names = positional_names(getattr(f, "forward", f))
+    if len(inputs) == 1 and type(inputs[0]) is tuple and len(inputs[0]) == len(names):
+        inputs = inputs[0]  # PyTorch's way of passing them
+    names += [f"input{i}" for i in range(len(names), len(inputs))]
+    leaves, structure = flatten([as_array(x) if is_number_list(x) else x for x in inputs])
+    pairs = zip(names, structure.children, strict=False)
+    labelled = [label for name, child in pairs for label in _labels(name, child)]
+    module = getattr(f, "__self__", f)
+    parameters = list(module.named_parameters()) if hasattr(module, "named_parameters") else []
+    # A Python float is a setting, such as a dropout rate, unless there is nothing else to check.
+    floats_count = not parameters and not any(map(_is_floating, leaves))
+    cells: dict[str, Tensor] = {}
+    indices = {}
+    for i, (label, x) in enumerate(zip(labelled, leaves, strict=True)):
+        if _is_floating(x) or (floats_count and isinstance(x, float | complex)):
+            leaves[i] = x = x if isinstance(x, Tensor) else Tensor(x)
+            _add(cells, x.name or label, x)
+        elif isinstance(x, Tensor | np.ndarray) and x.dtype.kind in "iu":
+            indices[label] = np.asarray(x)
+    for label, parameter in parameters:
+        if parameter.requires_grad:
+            _add(cells, label, parameter)
+    buffers = list(module.named_buffers()) if hasattr(module, "named_buffers") else []
+    state = SavedState(*cells.values(), f, leaves, options, parameters, buffers)
+    return Subject(lambda: f(*unflatten(structure, leaves), **options), cells, indices, state)
+
+
+def _is_floating(x: Any) -> bool:
+    return isinstance(x, Tensor | np.ndarray) and x.dtype.kind in "fc"
+
+
+def _add(cells: dict[str, Tensor], name: str, tensor: Tensor) -> None:
+    if tensor._current()._trace is not TAPE:
+        raise UnsupportedError("gradcheck cannot run inside a transform such as grad or vmap.")
+    if not any(tensor is cell for cell in cells.values()):
+        while name in cells:
+            name += "'"
+        cells[name] = tensor
+
+
+def _labels(name: str, structure: Structure) -> Iterator[str]:
+    """A name for each leaf of an argument."""
+    if structure.kind is None:
+        yield name
+    for i, child in enumerate(structure.children):
+        yield from _labels(f"{name}[{structure.keys[i] if structure.keys else i!r}]", child)

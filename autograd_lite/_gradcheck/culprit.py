@@ -1,0 +1,108 @@
+"""Find the faulty operation of a model, by checking each alone on the inputs that it had."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from autograd_lite._gradcheck.examination import Examination
+from autograd_lite._gradcheck.state import SavedState
+from autograd_lite._gradcheck.subject import Subject, joined
+from autograd_lite._graph.mode import Observer, SourceLine, setting, user_line
+from autograd_lite._graph.node import Node
+from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.tensor import wrap
+from autograd_lite._transforms.custom_op import UserOp
+
+_SECONDS = 20.0  # after which only one call of each operation from each line is checked
+
+
+@dataclass
+class Step:
+    """One tracked operation. `mask` flags the outputs that a gradient reached."""
+
+    op: Op
+    operands: Sequence[Value]
+    options: Options
+    node: Node
+    line: SourceLine
+    mask: np.ndarray | None = None
+
+    @property
+    def name(self) -> str:
+        """The operation's name; for the backward of a custom one, that one's."""
+        return self.op.custom.name if isinstance(self.op, UserOp) else self.op.name
+
+    def enclosing(self) -> list[str]:
+        """The modules and library functions that it ran in, outermost first."""
+        names, scope = [], self.node.scope
+        while scope:
+            owner, scope = scope
+            names.append(owner if isinstance(owner, str) else type(owner).__name__)
+        return names[::-1]
+
+    def subject(self, state: SavedState) -> Subject:
+        """This operation alone."""
+        operands, cells, indices = list(self.operands), {}, {}
+        for position, x in enumerate(self.operands):
+            name = operand_name(self.op, self.options, position)
+            if self.node.wanted[position]:
+                operands[position] = cells[name] = wrap(x)
+            elif isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+                indices[name] = x
+        return Subject(lambda: self.op(*operands, **self.options), cells, indices, state)
+
+
+def operand_name(op: Op, options: Options, position: int) -> str:
+    """What the operation's own code calls an operand."""
+    if isinstance(op, UserOp):
+        positions = options["call"].positions
+        if position < len(positions):
+            return op.custom.input_name(positions[position])
+    elif position < len(op.operands):
+        return op.operands[position]
+    return f"operand {position}"
+
+
+class _Log(Observer):
+    def __init__(self) -> None:
+        self.steps: dict[Node, Step] = {}
+
+    def forward(
+        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Node | None
+    ) -> None:
+        if node is not None:
+            self.steps[node] = Step(op, operands, options, node, user_line())
+
+    def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+        if step := self.steps.get(node):
+            kinds = [(g, node.shape, node.dtype)]
+            if step.op.multiple:
+                kinds = list(zip(g, node.shape, node.dtype, strict=True))
+            parts = [
+                np.zeros(shape, dtype) if part is None else np.asarray(part)
+                for part, shape, dtype in kinds
+                if dtype.kind in "fc"
+            ]
+            step.mask = joined(parts) != 0
+
+
+def suspects(examination: Examination) -> Iterator[Step]:
+    """The operations that the gradient went through, the likeliest culprits first."""
+    log = _Log()
+    with setting(observers=(log,)), suppress(Exception):  # a backward that raises is a finding
+        examination.subject.gradients(examination.point, examination.upstream)
+    seen: Counter[tuple[Op, SourceLine]] = Counter()
+    ranked = []
+    for step in reversed(log.steps.values()):
+        reached = step.mask is not None and step.mask.any()
+        if reached or (step.mask is None and examination.error is not None):
+            ranked.append((not isinstance(step.op, UserOp), seen[step.op, step.line], step))
+            seen[step.op, step.line] += 1
+    deadline = time.process_time() + _SECONDS
+    for _, repeat, step in sorted(ranked, key=lambda entry: entry[:2]):
+        if not repeat or time.process_time() < deadline:
+            yield step

@@ -1,0 +1,342 @@
+"""Compare what backward returns with measured slopes, element by element."""
+
+from __future__ import annotations
+
+import enum
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from autograd_lite._gradcheck.slopes import Direction, Estimate, Move, Slopes
+from autograd_lite._gradcheck.subject import Point, Subject
+
+_ROUNDING = 1e-6  # relative error that a backward may have, so that float32 inside it passes
+_PRECISION = 5e-3  # a slope that is known less well than this confirms nothing
+_MIN_SAMPLE, _MAX_ELEMENTS, _MAX_TIES = 12, 2000, 24
+_CONFIRMED = 3  # after so many wrong elements, one difference is enough to describe the others
+
+
+class Verdict(enum.Enum):
+    """What is known about one element."""
+
+    RIGHT = enum.auto()
+    WRONG = enum.auto()
+    KINK = enum.auto()  # no slope exists, and the gradient is one of the acceptable ones
+    UNCLEAR = enum.auto()
+
+
+RIGHT, WRONG, KINK, UNCLEAR = Verdict
+
+
+@dataclass
+class Finding:
+    """One input's gradient, and the verdicts on those of its flat places that were examined."""
+
+    name: str
+    values: np.ndarray
+    got: np.ndarray
+    missing: bool  # backward gave it no gradient at all
+    noise: np.ndarray | float = 0.0  # backward's own rounding error
+    verdicts: dict[int, Verdict] = field(default_factory=dict)
+    slopes: dict[int, Estimate] = field(default_factory=dict)
+    overall: Verdict | None = None  # along a random direction, if only a sample was examined
+
+    def __post_init__(self) -> None:
+        self.scale = _typical(self.values) or 1.0
+        self.typical = _typical(self.got)
+
+    def places(self, *verdicts: Verdict) -> list[int]:
+        """The places that got one of these verdicts."""
+        return sorted(place for place, verdict in self.verdicts.items() if verdict in verdicts)
+
+    def is_decided(self) -> bool:
+        """Whether most of what was examined is known to be right."""
+        return 2 * len(self.places(RIGHT)) >= len(self.verdicts) and self.overall is not WRONG
+
+
+@dataclass
+class Tie:
+    """Equal elements whose gradients do not add up to the slope of moving them together."""
+
+    finding: Finding
+    place: int
+    count: int
+    expected: float
+    got: float
+
+
+class Examination:
+    """One check of a subject at one point. At most one kind of fault is found.
+
+    Attributes:
+        obstacle: Why nothing could be judged.
+        error: What backward raised.
+        non_finite: An input and a place at which its gradient is NaN or infinite.
+        nonlinear: An input, a factor on the upstream gradient, and the gradient that gave.
+        moved: This is not the caller's point, but one nearby.
+    """
+
+    def __init__(
+        self, subject: Subject, point: Point, seconds: float, mask: np.ndarray | None = None
+    ) -> None:
+        self.subject, self.point, self.seconds, self.mask = subject, point, seconds, mask
+        self.findings: list[Finding] = []
+        self.obstacle: str | None = None
+        self.error: Exception | None = None
+        self.non_finite: tuple[Finding, int] | None = None
+        self.nonlinear: tuple[Finding, float, np.ndarray] | None = None
+        self.tie: Tie | None = None
+        self.moved = point is not subject.point
+        self._rng = np.random.default_rng(0)
+        self._noisy = False  # small steps drown in rounding errors
+        self._wrong = 0
+        self.base = subject.outputs(point)
+        if self._run_backward() and self._is_linear():
+            self._examine_all()
+
+    @property
+    def failed(self) -> bool:
+        """Whether a fault was found."""
+        faults = self.error, self.non_finite, self.nonlinear, self.tie
+        return any(x is not None for x in faults) or any(f.places(WRONG) for f in self.findings)
+
+    @property
+    def has_doubts(self) -> bool:
+        """Whether anything could not be judged."""
+        return any(f.places(KINK, UNCLEAR) or f.overall not in (None, RIGHT) for f in self.findings)
+
+    def gradients(self, upstream: np.ndarray, point: Point | None = None) -> list[np.ndarray]:
+        """Run forward and backward. What backward does not reach gets zeros."""
+        found = self.subject.gradients(point or self.point, upstream)
+        pairs = zip(found, self.point, strict=True)
+        return [np.zeros(x.shape) if g is None else g for g, x in pairs]
+
+    def nearby(self, everything: bool = False) -> Examination:
+        """Examine a point at which the elements in doubt have moved off their kinks and ties."""
+        for signs in ([-1.0, 1.0], [1.0]):  # zero may be the edge of the domain
+            point = []
+            for f in self.findings:
+                values = f.values.ravel().copy()
+                whole = everything or f.overall is not None
+                places = np.arange(values.size) if whole else f.places(KINK, UNCLEAR)
+                sizes = np.abs(values[places])
+                sizes = np.where(sizes > 1e-6 * f.scale, sizes, f.scale)
+                shares = self._rng.uniform(0.01, 0.1, sizes.size)
+                values[places] += sizes * shares * self._rng.choice(signs, sizes.size)
+                point.append(
+                    np.where(np.isfinite(f.values), values.reshape(f.values.shape), f.values)
+                )
+            try:
+                if np.isfinite(self.subject.outputs(point)[np.isfinite(self.base)]).all():
+                    return Examination(self.subject, point, self.seconds, self.mask)
+            except Exception:  # outside the domain, or of another shape
+                continue
+        return self
+
+    # Before any differences
+
+    def _run_backward(self) -> bool:
+        started = time.process_time()
+        repeatable = np.array_equal(self.base, self.subject.outputs(self.point), equal_nan=True)
+        self._call_seconds = time.process_time() - started + 1e-4
+        self.shapes, finite = self.subject.shapes, np.isfinite(self.base)
+        # Random, since ones would hide a transposition; away from zero, so every output counts.
+        sizes = self._rng.uniform(0.5, 1.5, self.base.size).astype(np.float32)
+        self.upstream = sizes * self._rng.choice([-1.0, 1.0], self.base.size) * finite
+        if self.mask is not None:
+            self.upstream *= self.mask
+        try:
+            gradients = self.subject.gradients(self.point, self.upstream)
+        except Exception as error:
+            self.error = error
+            return False
+        for name, values, got in zip(self.subject.names, self.point, gradients, strict=True):
+            gradient = np.zeros(values.shape) if got is None else got
+            gradient = np.where(np.isfinite(values), gradient, 0.0)
+            self.findings.append(Finding(name, values, gradient, missing=got is None))
+        bad = [f for f in self.findings if not np.isfinite(f.got).all()]
+        broken = ~finite if self.mask is None else ~finite & self.mask
+        if not self.upstream.any() and not broken.any():
+            self.obstacle = "the function returned no floating-point values to differentiate."
+        elif not repeatable:
+            self.obstacle = (
+                "two calls on the same inputs gave different outputs, so no slope can be measured. "
+                "Draw random numbers from np.random or from a generator made outside the function, "
+                "and keep no state that changes from call to call."
+            )
+        elif broken.any() and (bad or np.isnan(self.base[broken]).any() or not finite.any()):
+            self.obstacle = (
+                f"the forward pass gives NaN or infinity in {broken.sum()} of {broken.size} "
+                "outputs. Check at inputs inside the function's domain; ag.detect_anomaly() finds "
+                "the operation that makes a NaN."
+            )
+        elif bad:
+            self.non_finite = bad[0], int(np.argmin(np.isfinite(bad[0].got)))
+        return not self.obstacle and not bad
+
+    def _is_linear(self) -> bool:
+        """Check that backward is linear in the upstream gradient, and measure its rounding."""
+        # Powers of two scale without rounding, so even a gradient that is all noise must follow.
+        for factor in (2.0**20, -1.0, 2.0**-10, 3.0, 0.7):
+            try:
+                gradients = self.gradients(factor * self.upstream)
+            except Exception as error:
+                self.error = error
+                return False
+            for f, scaled in zip(self.findings, gradients, strict=True):
+                change = np.abs(scaled / factor - f.got)
+                change = np.where(np.isfinite(change + f.values), change, 0.0)  # overflow
+                if factor in (3.0, 0.7):
+                    f.noise = np.maximum(f.noise, change)
+                elif change.max(initial=0) > 0.02 * np.abs(f.got).max(initial=0) + 1e-30:
+                    self.nonlinear = f, factor, scaled
+                    return False
+        return True
+
+    # Differences
+
+    def _examine_all(self) -> None:
+        self.slopes = Slopes(self.subject, self.point, self.base, self.upstream)
+        self._largest = max(_typical(f.got) for f in self.findings)
+        seconds = self.seconds
+        by_size = sorted(range(len(self.findings)), key=lambda i: self.point[i].size)
+        for done, index in enumerate(by_size):
+            started = time.process_time()
+            self._examine_input(index, max(seconds, 0) / (len(by_size) - done))
+            seconds -= time.process_time() - started
+        self._examine_ties()
+
+    def _examine_input(self, index: int, seconds: float) -> None:
+        f, deadline = self.findings[index], time.process_time() + seconds
+        candidates = np.flatnonzero(np.isfinite(f.values))
+        affordable = int(min(_MAX_ELEMENTS, seconds / (4 * self._call_seconds)))
+        count = candidates.size if candidates.size <= affordable else min(affordable, 200)
+        for seen, place in enumerate(self._order(f, candidates, max(count, _MIN_SAMPLE))):
+            if seen >= _MIN_SAMPLE and time.process_time() > deadline:
+                break
+            self._examine_element(index, place)
+        if len(f.verdicts) < candidates.size:
+            f.overall = WRONG if f.places(WRONG) else self._examine_direction(index, candidates)
+
+    def _order(self, f: Finding, candidates: np.ndarray, count: int) -> Iterator[int]:
+        """`count` places: first those where faults like to hide, then random ones."""
+        if candidates.size:
+            got, values = np.abs(f.got.ravel()[candidates]), f.values.ravel()[candidates]
+            extremes = [0, -1, got.argmax(), got.argmin(), values.argmax(), values.argmin()]
+            others = self._rng.choice(candidates, min(count, candidates.size), replace=False)
+            yield from dict.fromkeys([*candidates[extremes].tolist(), *others.tolist()])
+
+    def _examine_element(self, index: int, place: int) -> None:
+        f = self.findings[index]
+        size = abs(float(f.values.flat[place]))
+        direction = [Move(index, np.array([place]), np.ones(1))]
+        f.verdicts[place], f.slopes[place] = self._judge(direction, size or f.scale)
+        self._wrong += f.verdicts[place] is WRONG
+
+    def _examine_direction(self, index: int, places: np.ndarray) -> Verdict:
+        """Move every element at once. If that disagrees, halve the set down to one element."""
+        f = self.findings[index]
+        sizes = np.abs(f.values.ravel()[places]) / f.scale  # so that none changes its sign
+        rates = np.where(sizes, sizes, 1.0) * self._rng.uniform(0.5, 1, places.size)
+        move = Move(index, places, rates * self._rng.choice([-1.0, 1.0], places.size))
+        verdict, estimate = self._judge([move], f.scale, describe=False)
+        if verdict is not WRONG:
+            return verdict
+
+        def excess(part: Move) -> float:
+            measured = self.slopes.rung([part], min(estimate.step, 1e-3 * f.scale)).slope
+            return measured - self._claim([part])[0]
+
+        total = excess(move)
+        while (half := move.places.size // 2) > 0:
+            first = Move(index, move.places[:half], move.rates[:half])
+            second = Move(index, move.places[half:], move.rates[half:])
+            share = excess(first)
+            larger = abs(share) >= abs(total - share)
+            move, total = (first, share) if larger else (second, total - share)
+        self._examine_element(index, int(move.places[0]))
+        return WRONG
+
+    def _examine_ties(self) -> None:
+        """One at a time, tied elements allow a range of gradients. Moved together they do not."""
+        suspects: dict[float, list[tuple[Finding, int]]] = {}
+        for verdict in (WRONG, KINK):
+            for f in self.findings:
+                for place in f.places(verdict):
+                    suspects.setdefault(abs(float(f.values.flat[place])), []).append((f, place))
+        deadline = time.process_time() + self.seconds
+        for seen, (size, members) in enumerate(suspects.items()):
+            wrong = [(f, place) for f, place in members if f.verdicts[place] is WRONG]
+            if not wrong and seen > 2 and (seen > _MAX_TIES or time.process_time() > deadline):
+                return
+            direction = [
+                Move(index, places, np.where(f.values.ravel()[places] < 0, -1.0, 1.0))
+                for index, f in enumerate(self.findings)
+                if (places := np.flatnonzero(np.abs(f.values) == size)).size
+            ]
+            count, (f, place) = sum(move.places.size for move in direction), members[0]
+            verdict = UNCLEAR
+            if count > 1:
+                verdict, estimate = self._judge(direction, size or f.scale, describe=False)
+            if wrong and verdict is not RIGHT:
+                return
+            if verdict is WRONG:
+                sign = -1.0 if f.values.flat[place] < 0 else 1.0
+                claim = self._claim(direction)[0]
+                self.tie = Tie(f, place, count, sign * estimate.value, sign * claim)
+                return
+            # The middle one of three tied values in a sort has neither one-sided slope.
+            for f, place in wrong:
+                f.verdicts[place] = KINK
+
+    def _claim(self, direction: Direction) -> tuple[float, float, float]:
+        """Backward's slope along a direction, the size of its terms, and its rounding noise."""
+        claim = size = noise = 0.0
+        for index, places, rates in direction:
+            f = self.findings[index]
+            terms = f.got.ravel()[places] * rates
+            root = places.size**0.5
+            claim += float(terms.sum())
+            size += float(np.abs(terms).sum()) / root + f.typical
+            noise += float(np.ravel(f.noise)[places] @ np.abs(rates)) / root
+        return claim, size, noise
+
+    def _judge(
+        self, direction: Direction, scale: float, describe: bool = True
+    ) -> tuple[Verdict, Estimate]:
+        claim, size, noise = self._claim(direction)
+        slack = _ROUNDING * size + min(4 * noise, 1e-5 * self._largest)
+        shortcut = describe and self._wrong >= _CONFIRMED and not self._noisy
+        if claim != 0 or shortcut:
+            # A wrong gradient does not match a difference to six digits by chance.
+            share, allowed = (4e-3, 30 * slack) if self._noisy else (4e-6, slack)
+            reach = max(scale, 0.1 * self.findings[direction[0].input].scale)
+            rung = self.slopes.rung(direction, share * reach)
+            smooth = rung.gap <= (5e-2 if self._noisy else 1e-3) * abs(rung.slope)
+            estimate = Estimate(rung.slope, allowed, step=rung.step)
+            if smooth and rung.count and estimate.allows(claim, 0):
+                return RIGHT, estimate
+            if smooth and rung.count and shortcut and not estimate.allows(claim, 100 * slack):
+                return WRONG, estimate
+        estimate = self.slopes.measure(direction, scale, claim, slack)
+        if not estimate.allows(claim, slack):
+            return WRONG, estimate
+        if estimate.spread:
+            return KINK, estimate
+        if estimate.error <= _PRECISION * size:
+            self._noisy |= bool(estimate.value) and estimate.error > _ROUNDING * size
+            return RIGHT, estimate
+        # A gradient that is zero but for rounding has no size of its own to be measured against.
+        noise = max(float(np.max(self.findings[move.input].noise)) for move in direction)
+        vanishes = abs(claim) <= 30 * noise and estimate.error <= max(
+            _PRECISION * self._largest, 1e-9, min(1e3 * noise, 1e-3)
+        )
+        return RIGHT if vanishes else UNCLEAR, estimate
+
+
+def _typical(array: np.ndarray) -> float:
+    """The median size of the finite elements that are not zero."""
+    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+    return float(np.median(sizes[:: 1 + sizes.size // 10_000])) if sizes.size else 0.0
