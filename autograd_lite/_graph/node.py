@@ -90,10 +90,11 @@ class Node:
 class Constant:
     """An untracked operand, as a drawing knows it. `owner` is a weak reference to it."""
 
-    __slots__ = ("dtype", "name", "owner", "shape")
+    __slots__ = ("dtype", "kind", "name", "owner", "shape")
 
     def __init__(self, value: Value, name: str | None, owner: Callable[[], Any]) -> None:
         self.shape = value.shape
         self.dtype = value.dtype
+        self.kind = type(value)  # a tensor, unlike an array, may have been computed from a leaf
         self.name = name
         self.owner = owner

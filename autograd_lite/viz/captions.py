@@ -21,7 +21,8 @@ from autograd_lite.viz.notation import Notation
 from autograd_lite.viz.trouble import Problem, find_problems
 
 _SYMBOLS = {"add": "+", "subtract": "−", "multiply": "×", "divide": "÷", "power": "**"}
-_MOST_IDLE = 6
+_MOST_IDLE = 6  # more unused parameters share one box
+_MOST_FORMULAS = 6  # for the outputs of one step
 _MOST_PROBLEMS = 2  # in one box
 
 
@@ -38,7 +39,12 @@ class Caption:
 
 def _span(names: Sequence[str]) -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names) if len(names) <= 2 else f"{names[0]} … {names[-1]}"
+    if len(names) <= 2:
+        return ", ".join(names)
+    first, last = names[0].split("."), names[-1].split(".")
+    if len(first) == len(last) > 1:  # blocks.0…5.weight
+        return ".".join(a if a == b else f"{a}…{b}" for a, b in zip(first, last, strict=True))
+    return f"{names[0]} … {names[-1]}"
 
 
 def _count(number: int, noun: str) -> str:
@@ -59,7 +65,7 @@ class Captions:
         for problem in find_problems(self.graph):
             self._report(problem)
         self._add_idle_parameters()
-        self.frames: dict[Frame, str] = {}
+        self.frames: dict[Frame, Sequence[str]] = {}
         self._title_frames(diagram.top)
         self.note = None
         if not self.graph.inspected:
@@ -76,6 +82,7 @@ class Captions:
         caption = self._step_caption(box) if box.steps else Caption(self.name(items))
         if box.kind == "input" and not self.formulas and not {*items} & self.names.given.keys():
             caption.title = "earlier graph" if getattr(items[0], "op", 0) is FREED else "input"
+        caption.facts[:0] = self._facts(box)
         if not items:
             return caption
         name = f"{self.name(items)} " * bool(box.steps and named)
@@ -83,21 +90,26 @@ class Captions:
         value = self.graph.statistics(items[0]) if len(items) == 1 else None
         tiny = value is not None and value.values is not None
         if value and tiny:
-            brief = name + value.brief() if name else value.brief().removeprefix("= ")
+            brief = name + value.brief() if box.steps else value.brief().removeprefix("= ")
             caption.lines += [shapes] * (len(items[0].shape) > 1) + [brief]
         else:
             caption.lines.append(name + ("scalar" if shapes == "()" else shapes))
         known = [g for x in items if (g := self.graph.gradient(x))]
         label = self.name(items, gradient=True) if named else "grad"
-        if known:
+        if known and (named or not box.parameters):
             caption.gradients.append(f"{label} {_brief(known)}")
-        caption.facts += [("shape", shapes), ("dtype", str(items[0].dtype))]
-        ends = [(" (first)", items[0]), (" (last)", items[-1])] if items[1:] else [("", items[0])]
-        for title, read in (("value", self.graph.statistics), ("gradient", self.graph.gradient)):
-            caption.facts += [(title + end, str(read(x))) for end, x in ends if read(x)]
-        if not box.steps and (notes := self.graph.notes(items[0])):
-            caption.facts.append(("source", str(notes.line)))
         return caption
+
+    def _facts(self, box: Box) -> list[tuple[str, str]]:
+        graph = self.graph
+        items = box.items or [x for step in box.steps for x in step.outputs]
+        facts = [("shape", _span([str(x.shape) for x in items])), ("dtype", str(items[0].dtype))]
+        ends = [(" (first)", items[0]), (" (last)", items[-1])] if items[1:] else [("", items[0])]
+        for title, read in (("value", graph.statistics), ("gradient", graph.gradient)):
+            facts += [(title + end, str(read(x))) for end, x in ends if read(x)]
+        if notes := graph.notes(items[0]):
+            facts.append(("source", str(notes.line)))
+        return facts
 
     def _step_caption(self, box: Box) -> Caption:
         step = box.steps[0]
@@ -115,10 +127,8 @@ class Captions:
             faults = [g.fault for g in gradients.values() if g.fault]
             norm = math.hypot(*[g.norm for g in gradients.values()])
             total = f"has {faults[0]}" if faults else f"norm {norm:.3g}"
-            caption.gradients.append(f"parameters' grad {total}")
+            caption.gradients.append(f"grad {total}")
         caption.facts += [(self.names.of_gradient(x), str(g)) for x, g in gradients.items()]
-        if notes := self.graph.notes(step.nodes[-1]):
-            caption.facts.append(("source", str(notes.line)))
         return caption
 
     def _operation(self, step: Step) -> str:
@@ -138,7 +148,7 @@ class Captions:
         for inner in frame.parts:
             if isinstance(inner, Frame):
                 title = self._modules(inner.modules) if inner.modules else [f"× {inner.turns:,}"]
-                self.frames[inner] = ", ".join(title)
+                self.frames[inner] = title
                 self._title_frames(inner)
 
     def _report(self, problem: Problem) -> None:
@@ -146,10 +156,11 @@ class Captions:
         box = self.diagram.homes[item]
         if item in box.parameters or (item in self.names.given and len(box.items) > 1):
             text = f"{self.names.of(item)}: {text}"
-        elif len(turns := [[x] for x in box.items] or [x.nodes for x in box.steps]) > 1:
-            turns = [x.nodes for x in box.steps] or turns
+        elif len(box.steps or box.items) > 1:
+            turns: list[Sequence[Item]] = [x.nodes for x in box.steps]
+            turns = turns or [[x] for x in box.items]
             turn = next((i for i, inside in enumerate(turns, 1) if item in inside), None)
-            text += f" (turn {turn} of {len(turns)})" if turn and len(turns) > 1 else ""
+            text += f" (step {turn} of {len(turns)})" if turn else ""
         caption = self.of[box]
         self.problems.append(f"{caption.title}: {text}" + (f" at {line}" if line else ""))
         if len(caption.problems) < _MOST_PROBLEMS:
@@ -175,7 +186,7 @@ class Captions:
         return Notation(Derivation(self.graph, expand=False))
 
     def _formulas(self, step: Step) -> StepFormulas:
-        outputs: list[Node] = step.outputs[-_MOST_IDLE:]
+        outputs: list[Node] = step.outputs[-_MOST_FORMULAS:]
         return StepFormulas(
             self._notation, self.names, step.label, step.nodes, step.inputs, outputs
         )
@@ -191,7 +202,7 @@ class Captions:
 
     def arrow_formula(self, arrow: Arrow) -> str | None:
         """The gradient that flows against an arrow."""
-        return arrow.step and self._formulas(arrow.step).backward(arrow.item)
+        return self._formulas(arrow.step).backward(arrow.item) if arrow.step else None
 
 
 def _brief(gradients: list[Statistics]) -> str:

@@ -10,11 +10,13 @@ import numpy as np
 
 from autograd_lite._graph.backward import backward
 from autograd_lite._graph.mode import Observer, setting
-from autograd_lite._graph.node import FREED, OUTPUT, Constant, Node
+from autograd_lite._graph.node import FREED, OUTPUT, Node
 from autograd_lite._graph.program import Instruction, Var
 from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._ops.windows import max_pool
 from autograd_lite._tensor.recorder import Recorder
-from autograd_lite.errors import LimitError
+from autograd_lite._transforms.checkpoint import recomputed
+from autograd_lite.errors import LimitError, UnsupportedError
 from autograd_lite.viz.graph import Graph, Item, is_tuple
 
 MAX_OPERATIONS = 10_000
@@ -58,9 +60,11 @@ class Derivation(Observer):
         self.shares: dict[tuple[Node, int], Any] = {}
         self.origins: dict[Instruction, Node] = {}
         self.seed = Var(graph.root.shape, graph.root.dtype)
-        self._twins: dict[Any, Node] = {
-            x: Node(x.shape, x.dtype) for x in graph.sources if not isinstance(x, Constant)
-        }
+        self._twins: dict[Any, Node] = {}
+        for source in graph.sources:
+            if isinstance(source, Node):  # a copy keeps its place in the order of the pass
+                self._twins[source] = copy.copy(source)
+                self._twins[source].op = None
         with recorder.active():
             for node in graph.nodes:
                 self._replay(node)
@@ -85,8 +89,16 @@ class Derivation(Observer):
         if op is OUTPUT:
             self.values[node], twin.saved = operands[0][node.options["index"]], []
             return
+        if recorder.expand and _has_cache(node):
+            raise UnsupportedError(
+                f"explain: cannot write {op.name} as plain NumPy, because it runs code of its own, "
+                "as a custom op does. The formulas are still there as text and as .latex."
+            )
         tensors = [recorder.tensor(x) if type(x) is Var else x for x in operands]
-        if op.composite and recorder.expand:
+        if op is recomputed:
+            out = node.options["replay"](tensors[node.options["count"] :])
+            outputs = [recorder.operand(x) for x in out]
+        elif op.composite and recorder.expand:
             out = op(*tensors, **node.options)
             outputs = [recorder.operand(x) for x in (out if op.multiple else [out])]
         else:
@@ -96,9 +108,14 @@ class Derivation(Observer):
         results = tuple(map(recorder.tensor, outputs))
         self.values[node] = outputs if op.multiple else outputs[0]
         twin.saved = [*tensors, results if op.multiple else results[0]]
+        if not recorder.expand and (op is max_pool or _has_cache(node)):
+            caches = [x for x in results if x.dtype == object]
+            twin.op = _as_one_call(node, caches or tensors)
         self._credit(node)
 
     def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+        if node not in self._originals:  # a rule may run a pass of its own, as checkpoint's does
+            return
         node = self._originals[node]
         for position, gradient in enumerate(gradients):
             if gradient is not None:
@@ -107,3 +124,22 @@ class Derivation(Observer):
 
     def _credit(self, node: Node) -> None:
         self.origins |= dict.fromkeys(self.instructions[len(self.origins) :], node)
+
+
+def _has_cache(node: Node) -> bool:
+    """Whether the operation hands a Python object to its rule, which then cannot be recorded."""
+    return is_tuple(node) and any(dtype == np.dtype(object) for dtype in node.dtype)
+
+
+def _as_one_call(node: Node, saved: list[Value]) -> Op:
+    """A stand-in for the node's operation, whose whole rule reads `name_backward(g, *saved)`."""
+    assert node.op is not None
+    kinds = [(x.shape, x.dtype) for x, want in zip(node.inputs, node.wanted, strict=True) if want]
+    call = Op(f"{node.op.name}_backward", node.op.forward, infer=lambda *_: kinds, multiple=True)
+
+    def rule(g: Value) -> list[Value]:
+        upstream = [x for x in g if x is not None] if is_tuple(node) else [g]
+        gradients = iter(call(*upstream, *saved))
+        return [next(gradients) if want else None for want in node.wanted]
+
+    return Op(node.op.name, node.op.forward, backward=rule, multiple=node.op.multiple)

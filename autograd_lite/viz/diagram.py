@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from autograd_lite._graph.node import Constant
-from autograd_lite.viz.folding import Call, Loop, Step, Unit
-from autograd_lite.viz.graph import Item, is_parameter, is_source
+from autograd_lite.viz.folding import Call, Loop, Step, Unit, steps_in
+from autograd_lite.viz.graph import Item, is_parameter, is_source, scopes
 from autograd_lite.viz.naming import Names
 
 Kind = Literal["input", "parameter", "operation", "module", "tensor", "output"]
@@ -42,7 +42,7 @@ class Frame:
 
 @dataclass(eq=False)
 class Arrow:
-    """Carries `item` to `step`. In a loop, those of the last turn; `back` leads to the next turn."""
+    """Carries `item` to `step`. In a loop, on the last turn; `back` leads to the next turn."""
 
     tail: Box
     head: Box
@@ -63,6 +63,7 @@ class Diagram:
         self._order: dict[Box, int] = {}
         self._frames: dict[Box, Frame] = {}
         self._hidden: set[tuple[Step, Item]] = set()
+        self._layers: dict[Item, Unit] = {}
         if not units:
             self._add(Box("parameter", [self.graph.root]), self.top)
         self._place([units], self.top)
@@ -86,8 +87,16 @@ class Diagram:
             else:
                 assert isinstance(alike[0], Loop)
                 inner, parts = Frame(turns=len(alike[0].turns)), [t for x in alike for t in x.turns]
+                self._note_stack(alike)
             self._place(parts, inner)
             frame.parts.append(inner)
+
+    def _note_stack(self, loops: Sequence[Loop]) -> None:
+        """A stack of like modules needs no arrows from one to the next: "× 6" says it."""
+        for loop in loops:
+            first, second = (getattr(turn[0], "module", None) for turn in loop.turns[:2])
+            for turn in loop.turns if len(loop.turns[0]) == 1 and first is not second else ():
+                self._layers |= {node: turn[0] for step in steps_in(turn) for node in step.nodes}
 
     def _place_step(self, steps: Sequence[Step], frame: Frame) -> None:
         own = {id(x) for step in steps for x in _parameters(step.module)}
@@ -110,7 +119,9 @@ class Diagram:
         for step in steps:
             self.homes |= {x: box for x in step.inputs if x not in self.homes}
         for column in named:
-            last = self.graph.root in column and len(column) == 1
+            users = [user for user, _ in self.graph.uses[column[0]]]
+            inside = any(not isinstance(call[0], str) for x in users for call in scopes(x))
+            last = len(column) == 1 and not inside
             kind: Kind = "output" if self.graph.root in column else "tensor"
             result = self._add(Box(kind, list(column)), self.top if last else frame)
             self.arrows.append(Arrow(box, result, column[-1]))
@@ -150,7 +161,8 @@ class Diagram:
                     if (step, x) not in self._hidden:
                         tail = self.homes[x]
                         back = self._order[tail] >= self._order[head] and not is_source(x)
-                        arrows[tail, head] = Arrow(tail, head, x, step, back, x in wanted)
+                        if not back or self._layers.get(x) is self._layers.get(step.nodes[0]):
+                            arrows[tail, head] = Arrow(tail, head, x, step, back, x in wanted)
         self.arrows += arrows.values()
 
     def _repeat_shared_sources(self) -> None:

@@ -12,15 +12,16 @@ from autograd_lite.errors import LimitError
 from autograd_lite.viz import render
 from autograd_lite.viz.captions import Captions
 from autograd_lite.viz.diagram import Diagram
-from autograd_lite.viz.dot import to_digraph
+from autograd_lite.viz.dot import GRADIENT, to_digraph
 from autograd_lite.viz.folding import Folder
 from autograd_lite.viz.graph import Graph
+from autograd_lite.viz.lanes import with_lanes
 from autograd_lite.viz.naming import Names, variables_of
 from autograd_lite.viz.page import to_page
 from autograd_lite.viz.text import to_text
 
 MAX_BOXES = 2_000
-MAX_DETOUR = 3_000  # rows that arrows pass over, in all; Graphviz lays out a node for each
+MAX_DETOUR = 6_000  # rows that arrows pass over, in all; Graphviz lays out a node for each
 _READABLE = 30  # boxes; without `depth`, modules open as far as this allows
 _WIDEST = 12  # boxes in a row; without `direction`, a longer picture runs downwards
 
@@ -54,7 +55,7 @@ class Drawing:
     @property
     def svg(self) -> str:
         """The picture as SVG."""
-        return render.svg(self.source)
+        return with_lanes(render.svg(self.source), GRADIENT)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a .svg, .png, .pdf, .dot or .html file, and return its path."""
@@ -113,7 +114,7 @@ def draw(
         raise ValueError(f'draw: direction must be "LR" or "TB", not {direction!r}')
     graph = Graph(output, "draw")
     names = Names(graph, variables_of(sys._getframe(1)))
-    diagram = _diagram(Folder(graph, fold), names, depth)
+    diagram = _diagram(Folder(names, fold), names, depth)
     ranks = diagram.ranks()
     detour = sum(max(abs(ranks[x.head] - ranks[x.tail]) - 1, 0) for x in diagram.arrows)
     if len(diagram.boxes) > MAX_BOXES or detour > MAX_DETOUR:

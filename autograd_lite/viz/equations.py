@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._ops.elementwise import zero_wins
 from autograd_lite._ops.op import ELEMENTWISE
 from autograd_lite._ops.shapes import transpose
 from autograd_lite.viz.graph import Item, is_parameter
@@ -38,7 +39,9 @@ def equations(
 ) -> tuple[list[Equation], list[Equation]]:
     """The forward and the backward pass, from the `known` trees of the sources and the seed."""
     derivation, graph, resolve = notation.derivation, names.graph, notation.resolve
-    shown = [x for x in reversed(graph.nodes) if x in names.given and x is not graph.root]
+    shown: list[Item] = [
+        x for x in reversed(graph.nodes) if x in names.given and x is not graph.root
+    ]
     values = [*reversed(shown), *[graph.root] * (graph.root in graph.inputs)]
     shown += [x for x in reversed(graph.sources) if is_parameter(x)]
     targets: dict[Any, list[str]] = {}  # a value may have several names: dZ and db, in Z = X + b
@@ -70,7 +73,9 @@ def equations(
 
     def invent(var: Var) -> str:
         name_of, item = owners.get(id(var), (None, None))
-        return name_of(item) if name_of and item and item not in names.given else names.fresh("u")
+        if name_of and item and item not in names.given:
+            return name_of(item)
+        return names.fresh("cache" if var.dtype == object else "u")
 
     for var, tree in known.items():
         for name in targets.get(var, ()):
@@ -83,7 +88,7 @@ def equations(
         parts = [trees[x] if type(x) is Var else notation.literal(x) for x in operands]
         tree, var = notation.tree(instruction, parts), instruction.outputs[0]
         size = 1 + sum(sizes[x] for x in operands if type(x) is Var)
-        once = uses[var] == 1 or (size <= 2 and _is_trivial(instruction))
+        once = uses[var] == 1 or (size == 1 and _is_trivial(instruction))
         if once and size <= _LONGEST and var not in targets and not instruction.op.multiple:
             trees[var], sizes[var] = tree, size
             continue
@@ -99,7 +104,9 @@ def equations(
 def _is_trivial(instruction: Instruction) -> bool:
     """Whether it reads better written twice than named, as 1 - A and W.T do."""
     op = instruction.op
-    return op is transpose or (op.family is ELEMENTWISE and op.formula is not None)
+    return op is transpose or (
+        op.family is ELEMENTWISE and bool(op.formula) and op is not zero_wins
+    )
 
 
 class _TooLong(Exception):
@@ -151,6 +158,15 @@ class StepFormulas:
         values, resolve = self.derivation.values, self.notation.resolve
         return {id(resolve(values[x])): self.names.of(x) for x in items}
 
+    def _alias(self, item: Item) -> Item:
+        """A named value that hands its gradient on to `item` unchanged, as Z does in W @ X + b."""
+        gradients, resolve, later = self.derivation.gradients, self.notation.resolve, item
+        while len(uses := self.names.graph.uses[later]) == 1 and later not in self.names.given:
+            later = uses[0][0]
+            if resolve(gradients.get(later)) is not resolve(gradients[item]):
+                return item
+        return later if later in self.names.given else item
+
     def forward(self) -> list[str]:
         """One equation per output."""
         known, lines = self._known(self.inputs), []
@@ -169,11 +185,10 @@ class StepFormulas:
         shares = [derivation.shares[use] for use in uses if use[0] in self.nodes]
         if not shares:
             return None
-        arriving = {
-            id(self.notation.resolve(derivation.gradients[x])): names.of_gradient(x)
-            for x in self.outputs
-            if x in derivation.gradients
-        }
+        arriving = {}
+        for x in filter(derivation.gradients.__contains__, self.outputs):
+            gradient = id(self.notation.resolve(derivation.gradients[x]))
+            arriving[gradient] = names.of_gradient(x if x in names.given else self._alias(x))
         known = self._known([*self.outputs, *self.inputs]) | arriving
         try:
             if len(shares) > _LONGEST:

@@ -8,6 +8,7 @@ import keyword
 import re
 import sys
 import unicodedata
+import warnings
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,10 +18,11 @@ from autograd_lite.viz import latex
 from autograd_lite.viz.derivation import Derivation
 from autograd_lite.viz.equations import Equation, equations
 from autograd_lite.viz.graph import Graph, Item, is_parameter
-from autograd_lite.viz.inspection import SMALL
 from autograd_lite.viz.naming import Names, printable, variables_of
 from autograd_lite.viz.notation import Notation, Tree, call
 from autograd_lite.viz.numpy_source import NumPyNotation
+
+_LARGEST_EMBEDDED = 4096  # elements; a larger unnamed constant is an argument of the code
 
 
 class Explanation:
@@ -45,7 +47,7 @@ class Explanation:
         self._embedded = {
             x: array
             for x, array in copies.items()
-            if array is not None and array.size <= SMALL
+            if array is not None and array.size <= _LARGEST_EMBEDDED
             if x not in names.given and not is_parameter(x)
         }
         self.arguments = {names.of(x): copies[x] for x in copies if x not in self._embedded}
@@ -98,7 +100,25 @@ class Explanation:
         others = [f"{spell(x)} = named[{x!r}]" for x in self.arguments if spell(x) != x]
         leaves: list[Item] = [x for x in graph.sources if x in derivation.gradients]
         results = [f"{names.of(x)!r}: {spell(names.of_gradient(x))}" for x in leaves]
-        lines = [*others, *constants, "# forward", *forward, "# backward", start, *backward]
+        used = {
+            x.id for _, tree in forward + backward for x in ast.walk(tree) if type(x) is ast.Name
+        }
+        computed = [
+            names.of(x)
+            for x in self._embedded
+            if getattr(x, "kind", None) is not np.ndarray and spell(names.of(x)) in used
+        ]
+        if computed:
+            warnings.warn(
+                f"explain: the code holds the recorded value of {', '.join(computed)}, made "
+                "outside the graph. If that depends on the arguments, as the mask x > 0 does, the "
+                "code is right only at the recorded ones. Name the tensor to make it an argument.",
+                stacklevel=3,
+            )
+        heading = "# backward"
+        if any("zero_wins" in str(line) for line in backward):
+            heading += "; zero_wins(g, x) is x, but 0 where g is 0 and x is NaN"
+        lines = [*others, *constants, "# forward", *forward, heading, start, *backward]
         function = "\n    ".join(
             [
                 '@np.errstate(all="ignore")\n'

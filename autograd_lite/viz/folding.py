@@ -8,7 +8,8 @@ from itertools import groupby
 from typing import Any, TypeAlias
 
 from autograd_lite._graph.node import OUTPUT, Node
-from autograd_lite.viz.graph import Graph, Item, scopes
+from autograd_lite.viz.graph import Item, is_parameter, scopes
+from autograd_lite.viz.naming import Names
 
 _FEWEST_TURNS = 3
 _FEWEST_FOLDED = 16  # operations; a shorter run reads better in full
@@ -62,9 +63,9 @@ def steps_in(units: Sequence[Unit]) -> list[Step]:
 class Folder:
     """Folds a graph. With `loops`, repeated runs fold too."""
 
-    def __init__(self, graph: Graph, loops: bool) -> None:
-        self.graph, self.loops = graph, loops
-        self._calls = {node: scopes(node) for node in graph.nodes}
+    def __init__(self, names: Names, loops: bool) -> None:
+        self.graph, self.loops, self._given = names.graph, loops, names.given
+        self._calls = {node: scopes(node) for node in self.graph.nodes}
         self._signatures: dict[Any, int] = {}
         self.deepest = max(
             (sum(not isinstance(x[0], str) for x in calls) for calls in self._calls.values()),
@@ -88,7 +89,9 @@ class Folder:
             assert first.op is not None
             calls = self._calls[first]
             called = calls[level][0] if level < len(calls) else first.op.name
-            if isinstance(called, str):
+            if called == "add" and units and (product := self._biased_product(units[-1], group)):
+                units[-1] = self._step("linear", product + group)
+            elif isinstance(called, str):
                 units.append(self._step(called, group))
             elif level >= depth:
                 units.append(self._step(type(called).__name__, group, module=called))
@@ -97,6 +100,15 @@ class Folder:
                 bare = len(parts) == 1 and not any(True for _ in called.named_parameters())
                 units.append(parts[0] if bare else Call(called, parts))
         return self._with_loops(units) if self.loops else units
+
+    def _biased_product(self, before: Unit, addition: list[Node]) -> list[Node]:
+        """The nodes of W @ X, if nothing but the addition of a bias names or uses it."""
+        if not isinstance(before, Step) or before.label != "matmul":
+            return []
+        product, operands = before.nodes[-1], self.graph.operands(addition[0])
+        private = product not in self._given and len(self.graph.uses[product]) == 1
+        biased = product in operands and any(map(is_parameter, operands))
+        return before.nodes if private and biased else []
 
     def _step(self, label: str, nodes: list[Node], **details: Any) -> Step:
         graph, inside = self.graph, set(nodes)

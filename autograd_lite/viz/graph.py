@@ -11,6 +11,7 @@ from autograd_lite._graph.mode import mode
 from autograd_lite._graph.node import FREED, OUTPUT, Constant, Node
 from autograd_lite._ops.op import Value
 from autograd_lite._tensor.tensor import TAPE, Tensor
+from autograd_lite._transforms.checkpoint import recomputed
 from autograd_lite.errors import GradientError, LimitError, UnsupportedError
 from autograd_lite.viz.inspection import Notes, Statistics
 
@@ -49,6 +50,12 @@ def _plain(value: Value) -> np.ndarray | None:
     return value if isinstance(value, np.ndarray) else None
 
 
+def _read_by(node: Node, position: int) -> np.ndarray | None:
+    """An operand's value as the operation read it, if that was kept."""
+    saved = _plain(node.saved[position]) if node.saved else None
+    return node.notes.constants.get(position) if saved is None and node.notes else saved
+
+
 class Graph:
     """A read-only view of the graph behind `output`, before or after the backward pass.
 
@@ -80,12 +87,14 @@ class Graph:
         self.nodes = _operations(self.root, caller)
         self.inputs: dict[Node, list[Any]] = {}
         self.uses: dict[Item, list[tuple[Node, int]]] = {}
-        constants: dict[Any, Constant] = {}  # an object has one weak reference, even once dead
+        self._constants: dict[Any, tuple[Constant, Value]] = {}
         for node in self.nodes:
             self.inputs[node] = [
-                constants.setdefault((id(x.owner), x.shape), x) if type(x) is Constant else x
-                for x in node.inputs
+                self._merged(x, node, position) if type(x) is Constant else x
+                for position, x in enumerate(node.inputs)
             ]
+            if node.op is recomputed:  # its first operands are its own results
+                self.inputs[node][: node.options["count"]] = [None] * node.options["count"]
             for position, x in enumerate(self.inputs[node]):
                 if isinstance(x, Item):
                     self.uses.setdefault(x, []).append((node, position))
@@ -94,6 +103,17 @@ class Graph:
         self.inspected = all(node.notes or node.op is OUTPUT for node in self.nodes)
         self._statistics: dict[Item, Statistics | None] = {}
         self._gradients: dict[Item, Statistics | None] = {}
+
+    def _merged(self, constant: Constant, node: Node, position: int) -> Constant:
+        """One item for all the uses of an untracked array, unless it was seen to change."""
+        key = id(constant.owner), constant.shape  # an object has one weak reference, even once dead
+        value: Value = _read_by(node, position)
+        earlier, seen = self._constants.get(key, (constant, None))
+        both = value is not None and seen is not None and value is not seen
+        if both and not np.array_equal(value, seen, equal_nan=True):
+            earlier = constant
+        self._constants[key] = earlier, seen if value is None else value
+        return earlier
 
     def operands(self, node: Node) -> list[Item]:
         """An operation's operands, without the scalars."""
@@ -114,8 +134,7 @@ class Graph:
     def _copies(self, item: Item) -> Iterator[Value]:
         """Wherever the value may have survived, the most faithful first."""
         for node, position in self.uses[item]:
-            yield node.saved and node.saved[position]
-            yield node.notes and node.notes.constants.get(position)
+            yield _read_by(node, position)
         yield isinstance(item, Node) and item.saved and item.saved[-1]
         yield self.holder(item)
 

@@ -14,7 +14,6 @@ from autograd_lite._ops.elementwise import relu
 from autograd_lite._ops.op import Op, Options, Value
 
 TINY = 4  # an array of at most this many elements is shown in full
-SMALL = 4096  # an untracked operand of at most this many elements is kept for `explain`
 
 
 @dataclass(frozen=True)
@@ -87,7 +86,7 @@ class Notes:
     line: SourceLine
     outputs: list[Statistics | None]
     operands: dict[int, Statistics]  # by position, for leaves and untracked operands
-    constants: dict[int, np.ndarray]  # by position, for small untracked operands
+    constants: dict[int, np.ndarray]  # by position, for untracked operands
     silent: list[float] | None  # `silent_shares` of a ReLU's output
     leaf_gradients: dict[Node, Statistics]  # shared by all the nodes of one block
     gradient: Statistics | None = None
@@ -112,8 +111,8 @@ class _Inspector(Observer):
             untracked = type(source) is Constant
             if untracked or (type(source) is Node and source.op is None):
                 sources[position] = Statistics.of(value)
-            if untracked and value.size <= SMALL:
-                constants[position] = value.copy()
+            if untracked:  # a tensor's array never changes, but the caller's own may
+                constants[position] = value.copy() if source.owner() is value else value
         outputs = [_summary(part) for part in (out if op.multiple else [out])]
         silent = silent_shares(out) if op is relu else None
         node.notes = Notes(user_line(), outputs, sources, constants, silent, self.leaf_gradients)

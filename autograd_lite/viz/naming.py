@@ -19,7 +19,7 @@ _LONGEST_CONTAINER = 10_000  # a longer list or dict is data, and is not searche
 def variables_of(frame: FrameType) -> dict[str, Any]:
     """What a frame can see, locals first, without private names such as a notebook's `_`."""
     seen = {**frame.f_locals, **frame.f_globals, **frame.f_locals}
-    return {name: x for name, x in seen.items() if not name.startswith("_") and name != "Out"}
+    return {name: x for name, x in seen.items() if name[:1].isalpha() and name != "Out"}
 
 
 def printable(text: str) -> str:

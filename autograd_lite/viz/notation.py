@@ -118,7 +118,8 @@ class Notation:
     def tree(self, instruction: Instruction, operands: Sequence[Tree]) -> Tree:
         """The instruction, applied to the trees of its operands."""
         op, options = instruction.op, dict(instruction.options)
-        if op is transpose and len(axes := options["axes"]) > 1:
+        if op is transpose:
+            axes = options["axes"]
             if axes == (*range(len(axes) - 2), len(axes) - 1, len(axes) - 2):
                 return _tidied(ast.Attribute(operands[0], "T" if len(axes) == 2 else "mT"))
         if op is reshape and options["shape"]:
@@ -167,6 +168,8 @@ class Notation:
         if isinstance(value, np.ndarray | np.generic):
             if value.size and (value == value.flat[0]).all():
                 return self.literal(value.flat[0].item())
+            if value.size > 3 and np.array_equal(value, np.arange(value.size)):
+                return call("arange", ast.Constant(value.size))
             return ast.Name(str(value.tolist()) if value.size <= 6 else f"array{value.shape}")
         if isinstance(value, tuple) and any(isinstance(x, slice) for x in value):
             return ast.Name(ast.unparse(ast.Subscript(ast.Name(""), self.index(value))))
@@ -196,4 +199,6 @@ def short_options(instruction: Instruction) -> dict[str, Any]:
 
 
 def _is_readable(option: Any) -> bool:
-    return not callable(option) and not hasattr(option, "_fields")
+    if type(option) is tuple:
+        return all(map(_is_readable, option))
+    return isinstance(option, int | float | str | slice | np.generic | None)

@@ -49,7 +49,8 @@ def _steps(captions: Captions, ids: dict[Box, str]) -> list[dict[str, Any]]:
         for box in boxes:
             near = [captions.diagram.arrows[i] for i in arrows.get(box, [])]
             lit = [ids[box], *[ids[end] for arrow in near for end in (arrow.tail, arrow.head)]]
-            lit += [f"{way}{i}" for i in arrows.get(box, []) for way in {"forward", direction}]
+            lanes = ["arrow", "gradient"] if direction == "backward" else ["arrow"]
+            lit += [f"{lane}{i}" for i in arrows.get(box, []) for lane in lanes]
             small = len(captions.graph.nodes) <= MAX_OPERATIONS
             lines = formulas(box) if small else [f"no formulas past {MAX_OPERATIONS:,} operations"]
             lines = [printable(line) for line in lines]

@@ -1,4 +1,4 @@
-"""DOT to SVG, PNG and PDF, with programs that pip installs, so that no system Graphviz is needed."""
+"""DOT to SVG, PNG and PDF, with programs that pip installs, and no system Graphviz."""
 
 import functools
 import importlib.metadata
@@ -27,11 +27,11 @@ def svg(source: str) -> str:
 
 
 def png(picture: str) -> bytes:
-    """An SVG at twice its size, or as large as is practical."""
+    """An SVG at three pixels a point, or as large as is practical."""
     import vl_convert
 
     width, height = (float(x) * 4 / 3 for x in re.findall(r'="([\d.]+)pt"', picture)[:2])
-    return vl_convert.svg_to_png(picture, scale=min(2, (_LARGEST_PNG / width / height) ** 0.5))
+    return vl_convert.svg_to_png(picture, scale=min(2.25, (_LARGEST_PNG / width / height) ** 0.5))
 
 
 def pdf(picture: str) -> bytes:

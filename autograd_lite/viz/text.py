@@ -1,9 +1,11 @@
 """A diagram as a table for the terminal."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from autograd_lite.viz.captions import Captions
 from autograd_lite.viz.diagram import Box, Frame
+from autograd_lite.viz.graph import Item
 from autograd_lite.viz.naming import printable
 
 
@@ -25,7 +27,7 @@ def to_text(captions: Captions) -> str:
     def rows(frame: Frame, indent: str) -> Iterator[list[str]]:
         for part in frame.parts:
             if isinstance(part, Frame):
-                yield [f"{indent}{captions.frames[part]}:"]
+                yield [f"{indent}{', '.join(captions.frames[part])}:"]
                 yield from rows(part, indent + "  ")
             elif part.kind not in ("tensor", "output"):
                 shown = [captions.of[box] for box in [part, *results.get(part, [])]]
@@ -37,16 +39,26 @@ def to_text(captions: Captions) -> str:
                 if captions.formulas and part.steps:
                     yield from ([f"{indent}    {x}"] for x in captions.backward_formulas(part))
 
+    def operand(x: Any) -> str:
+        if not isinstance(x, Item):
+            return str(x)
+        home = diagram.homes[x]
+        return names[home] if x in home.items else captions.names.of(x)
+
     def statement(box: Box) -> str:
         step = box.steps[0]
         made = [names[x] for x in [box] * bool(box.items) + results.get(box, [])]
         taken = [f"previous {names[x]}" if back else names[x] for x, back in inputs.get(box, [])]
         if box.kind == "module":
             return f"{', '.join(made)} = [{captions.of[box].title}]({', '.join(taken)})"
-        if len(step.nodes) == 1 and len(box.steps) == 1:
-            operands = captions.graph.inputs[step.nodes[0]]
-            homes = [diagram.homes.get(x) if hasattr(x, "owner") else None for x in operands]
-            taken = [names[y] if y else str(x) for x, y in zip(operands, homes, strict=True)]
+        if len(step.nodes) == 1:
+            first, last = (captions.graph.inputs[x.nodes[0]] for x in (step, box.steps[-1]))
+            pairs = zip(first, last, strict=False)
+            taken = [
+                " then ".join(dict.fromkeys(map(operand, pair)))
+                for pair in pairs
+                if pair[0] is not None
+            ]
         return f"{', '.join(made)} = {step.label}({', '.join(taken)})"
 
     table = [[printable(cell) for cell in row] for row in rows(diagram.top, "")]

@@ -14,7 +14,7 @@ from autograd_lite.viz.inspection import silent_shares
 
 DEAD_SHARE = 0.4  # of a ReLU's units
 FEWEST_EXAMPLES = 8  # with fewer, a healthy unit may well be zero on all of them
-VANISHING = 1e-5  # of the norm of the last layer's gradient
+VANISHING = 1e-5  # of the norm of the last layer's gradient, or of 1 if that is larger
 EXPLODING = 1e3  # the root mean square of a gradient
 
 
@@ -58,7 +58,9 @@ def _first_fault(graph: Graph) -> Iterator[Problem]:
     for item in items:
         fault = _fault(graph, item)
         inputs = graph.inputs[item] if isinstance(item, Node) and not is_source(item) else []
-        given = any(x in masked if isinstance(x, Item) else abs(x) == math.inf for x in inputs)
+        given = any(
+            x in masked if isinstance(x, Item) else x in (math.inf, -math.inf) for x in inputs
+        )
         mask = given or (is_source(item) and not is_parameter(item) and not spoiled)
         if fault != "NaN" and mask and item is not graph.root:
             masked.add(item)
@@ -121,7 +123,8 @@ def _dead_relus(graph: Graph) -> Iterator[Problem]:
 
 def _is_bias(graph: Graph, item: Item) -> bool:
     added = all(node.op is add or position == 2 for node, position in graph.uses[item])
-    return is_parameter(item) and added
+    view = isinstance(item, Node) and item.op is not None and item.op.view
+    return added and (is_parameter(item) or view)
 
 
 def _extreme_gradients(graph: Graph) -> Iterator[Problem]:
@@ -137,7 +140,8 @@ def _extreme_gradients(graph: Graph) -> Iterator[Problem]:
         yield Problem(worst, f"exploding gradient: norm {norms[worst]:.2g}", _line(graph, worst))
     last_layer = max([norms[x] for x in parameters if x in norms][-2:], default=0)
     # Not biases: one in front of a normalisation gets only rounding noise, and that is no fault.
-    vanishing = [x for x in norms if norms[x] < VANISHING * last_layer and not _is_bias(graph, x)]
+    least = VANISHING * min(last_layer, 1)
+    vanishing = [x for x in norms if norms[x] < least and not _is_bias(graph, x)]
     if vanishing:
         worst = min([x for x in vanishing if is_parameter(x)] or vanishing, key=norms.__getitem__)
         yield Problem(worst, f"vanishing gradient: norm {norms[worst]:.2g}", _line(graph, worst))
