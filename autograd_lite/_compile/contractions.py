@@ -99,14 +99,18 @@ def _plans(emitter: Emitter, x: Factor, y: Factor, kept: int, usual: int | None)
         if vector >= kept:
             steps = steps // depth[-1].size * -(-depth[-1].size // lanes)
         axes = _merged_axes(a, b, order)
-        cycles = choose_tile(axes, steps, vector >= kept, lanes, target.registers).cycles
-        per_element = 5 / lanes  # of a transposing copy
+        cycles = choose_tile(
+            axes, steps, vector >= kept, lanes, target.registers, emitter.threads
+        ).cycles
+        per_element = 8 / lanes  # of a transposing copy
         for factor, copied in zip((first, second), orders, strict=True):
             cycles += (
                 (copied is not None) * factor.base.size * per_element / (1 + 7 * factor.shared)
             )
-        if vector < kept and usual is not None and vector != usual:
-            cycles += math.prod(shape[:kept]) * per_element
+        if usual is not None and order[-1] != usual and shape[order[-1]] > 1:
+            cycles += (
+                math.prod(shape[:kept]) * per_element * (1 + (emitter.wanted_axis is not None))
+            )
         plans.append(_Plan(cycles, vector, (first, second), orders))
     return plans
 
@@ -114,8 +118,10 @@ def _plans(emitter: Emitter, x: Factor, y: Factor, kept: int, usual: int | None)
 def contract(emitter: Emitter, x: Factor, y: Factor, kept: int, out: View | None = None) -> View:
     """Sum x * y over all but the first `kept` axes, into `out` if it is given."""
     shape, dtype = x.view(None).shape, x.base.dtype
-    natural = out.moving_axes() if out else [i for i in range(kept) if shape[i] > 1]
-    plans = _plans(emitter, x, y, kept, natural[-1] if natural else None)
+    usual = max([i for i in range(kept) if shape[i] > 1], default=None)
+    if out is None and emitter.wanted_axis is not None and (kept != 5 or emitter.wanted_axis < 3):
+        usual = emitter.wanted_axis
+    plans = _plans(emitter, x, y, kept, usual)
     if not plans or math.prod(shape[kept:]) == 1:
         result = _by_elements(emitter, x.emit(emitter, None), y.emit(emitter, None), kept)
     else:
@@ -180,7 +186,11 @@ def _split_depth(
         for view, step in ((a, a_step), (b, b_step))
     )
     panel = length // count * 4 * emitter.target.vector_bytes
-    if out.size * itemsize <= 2 * budget:
+    smaller = min(_spread(view) * length for view in (a, b)) * itemsize
+    lonely = out.size <= 32 * emitter.threads * emitter.target.lanes(
+        out.dtype
+    )  # too few tiles to share
+    if out.size * itemsize <= 2 * budget and (smaller > budget or lonely):
         wanted = max(budget // max(touched, 1), 256 * count // length)
     else:
         wanted = budget // panel

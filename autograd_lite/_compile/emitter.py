@@ -21,6 +21,7 @@ class Emitter:
         self.threads = threads
         self.kernels: list[Kernel | Fallback] = []
         self.origin = 0  # the instruction being lowered
+        self.wanted_axis: int | None = None  # of its result, if a consumer cares which is innermost
         self._born: dict[Buffer, int] = {}
         self._copies: dict[Any, View] = {}
 

@@ -87,7 +87,7 @@ class Entry:
     def __init__(self, recording: Recording, structure: Structure, reachable: Reachable) -> None:
         self._code = code = _Code()
         self._variables: dict[Any, str] = {}  # by `Var` or `Capture`
-        self._guard_sources(recording, structure)
+        self._guard_sources(recording, structure, reachable)
         self._guard_state(recording, reachable)
         guard = len(code.lines)
         self._run(recording)
@@ -103,7 +103,9 @@ class Entry:
         self.constants = [s.value if s.kind is Kind.CONSTANT else None for s in recording.sources]
         del self._code, self._variables
 
-    def _guard_sources(self, recording: Recording, structure: Structure) -> None:
+    def _guard_sources(
+        self, recording: Recording, structure: Structure, reachable: Reachable
+    ) -> None:
         code, variables = self._code, self._variables
         code.miss_if(f"{code.name(mode)}.paused {'>=' if mode.paused < 0 else '<'} 0")
         leaves = [
@@ -113,6 +115,7 @@ class Entry:
         leaves += [code.let(code.read(s.place)) for s in recording.sources if s.place]
         captures = {id(capture.tensor): capture for capture in recording.captures}
         passed = {id(s.value) for s in recording.sources if s.kind is Kind.TENSOR}
+        passed = {key for key in passed if not reachable.references[key]}
         fixed = code.name(frozenset(captures.keys() - passed))
         written = code.name(frozenset(id(capture.tensor) for capture in recording.writes))
         for source, name in zip(recording.sources, leaves, strict=True):
@@ -122,6 +125,9 @@ class Entry:
                 variables[source.var] = self._guard_array(source, name)
             elif (capture := captures[id(source.value)]) in variables:
                 code.miss_if(f"{name} is not {variables[capture]}")
+            elif id(source.value) not in passed:  # the function also reaches it by itself
+                code.expect(f"{name}._current()" if source.value._view else name, source.value)
+                code.miss_if(f"{name}._view is {'None' if source.value._view else 'not None'}")
             else:
                 variables[capture] = name
                 code.miss_if(

@@ -99,9 +99,8 @@ class Executable:
             operands = self._table([self._operand(x) for call in calls for x in call.operands])
             rows = []
             for call in calls:
-                rows.append(
-                    (self._kernels[call.kernel], call.units, len(call.operands), operands, 0)
-                )
+                units = -call.units if call.alone else call.units
+                rows.append((self._kernels[call.kernel], units, len(call.operands), operands, 0))
                 operands += 32 * len(call.operands)
             phases.append((parts, len(calls), self._table(rows), 4 * cycles // parts + 500_000))
             self.timers += zip(calls, self._tables[-1], strict=True)

@@ -124,7 +124,7 @@ class Compiled(Generic[P, R]):
             warnings.warn(f"{name} runs without compiling, since {reason}.", stacklevel=3)
             return None
         for source in recording.sources:
-            if source.place and source.kind is Kind.ARRAY:
+            if source.place:
                 reachable.release(source.value)
         entry = Entry(recording, structure, reachable)
         self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]

@@ -40,7 +40,7 @@ def with_safe_writes(
             inputs[buffer.slot] = buffer
 
     def targets(task: Task) -> list[Buffer]:
-        return [buffer for buffer in task.writes() if buffer.slot in protected]
+        return [buffer for buffer in task.writes() if buffer.slot in protected and buffer.size]
 
     after, waiting = followers(before), {task: len(before[task]) for task in tasks}
     place = {task: place for place, task in enumerate(tasks)}

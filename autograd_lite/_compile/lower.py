@@ -11,6 +11,7 @@ from autograd_lite._compile import contractions
 from autograd_lite._compile.emitter import Emitter, Operand
 from autograd_lite._compile.kernel import Fallback, Kernel, Statement, is_native
 from autograd_lite._compile.layout import View
+from autograd_lite._compile.lookahead import Lookahead
 from autograd_lite._compile.operations import COMPARISONS, elementwise_name
 from autograd_lite._compile.simplify import assemble
 from autograd_lite._compile.target import Target
@@ -40,7 +41,7 @@ def native_name(instruction: Instruction) -> str | None:
     if not all(var.size and is_native(var.dtype) for var in variables):
         return None
     op = instruction.op
-    if op in _CONTRACTIONS and instruction.outputs[0].dtype.kind != "f":
+    if op in CONTRACTIONS and instruction.outputs[0].dtype.kind != "f":
         return None
     return op.name if op in _RULES else elementwise_name(instruction)
 
@@ -54,6 +55,7 @@ class _Lowering:
         }
         self.views = {var: ends.pop(var) for var in program.inputs}
         self.destinations = ends
+        self.lookahead = Lookahead(program, self.views, ends)
         self.factors = Counter(
             x for step in program.instructions if step.op is matmul for x in step.variables()
         )
@@ -199,22 +201,21 @@ class _Lowering:
 
     def contraction(self, out: Var, a: View, b: View, **options: Any) -> View:
         a, b = self.cast(a, out.dtype), self.cast(b, out.dtype)
+        self.emitter.wanted_axis = self.lookahead.wanted_axis(out)
         if self.instruction.op is matmul:
             shared = [self.factors[x] > 2 for x in self.instruction.operands]
             return contractions.matmul(self.emitter, a, b, out.shape, shared)
-        return _CONTRACTIONS[self.instruction.op](
-            self.emitter, a, b, out.shape, options["geometry"]
-        )
+        return CONTRACTIONS[self.instruction.op](self.emitter, a, b, out.shape, options["geometry"])
 
 
-_CONTRACTIONS: dict[Op, Callable[..., View]] = {
+CONTRACTIONS: dict[Op, Callable[..., View]] = {
     matmul: contractions.matmul,
     convolution.conv: contractions.conv,
     convolution.conv_input_grad: contractions.conv_input_grad,
     convolution.conv_filter_grad: contractions.conv_filter_grad,
 }
 _RULES: dict[Op, Callable[..., View]] = {
-    **dict.fromkeys(_CONTRACTIONS, _Lowering.contraction),
+    **dict.fromkeys(CONTRACTIONS, _Lowering.contraction),
     **dict.fromkeys([reductions.sum_, reductions.max_, reductions.min_], _Lowering.reduce),
     ew.require: _Lowering.require,
     shapes.reshape: _Lowering.reshape,

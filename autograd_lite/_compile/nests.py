@@ -45,6 +45,7 @@ class Nest:
     spec: Spec = None  # type: ignore[assignment]
     cycles: float = 0.0
     most_parts: int = 1 << 30  # more would repeat work
+    alone: bool = False  # part 0 runs all of it
     scratch: int = 0  # bytes that each thread needs for itself
 
     def reads(self) -> Iterator[Buffer]:
@@ -57,7 +58,7 @@ class Nest:
         return any(line.op in ops for line in self.body)
 
 
-def to_nests(steps: list[Step], target: Target) -> list[Nest | Fallback]:
+def to_nests(steps: list[Step], target: Target, threads: int) -> list[Nest | Fallback]:
     """The nests of all kernels. A result that only its own kernel reads is never stored."""
     readers = Counter(buffer for step in steps for buffer in set(step.reads()))
     result: list[Nest | Fallback] = []
@@ -67,7 +68,7 @@ def to_nests(steps: list[Step], target: Target) -> list[Nest | Fallback]:
             continue
         own = set(step.reads())
         stored = {b for b in step.writes() if b.slot is not None or readers[b] > (b in own)}
-        result += _finished(_nest(step, stored), step, target)
+        result += _finished(_nest(step, stored), step, target, threads)
     return result
 
 
@@ -135,17 +136,17 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
     )
 
 
-def _finished(nest: Nest, kernel: Kernel | None, target: Target) -> list[Nest]:
+def _finished(nest: Nest, kernel: Kernel | None, target: Target, threads: int) -> list[Nest]:
     if nest.has("contract"):
         assert kernel is not None
         across = next(s.detail.across for s in kernel.statements if s.op == "contract")
-        return [_as_contraction(nest, across, target)]
+        return [_as_contraction(nest, across, target, threads)]
     if nest.has("transpose"):
         return [_as_transpose(nest, target)]
     stages = _in_stages(nest, _lanes(nest, target)) if True in nest.summed else None
     if stages is None:
         return [_as_map(nest, target)]
-    return [done for stage in stages for done in _finished(stage, None, target)]
+    return [done for stage in stages for done in _finished(stage, None, target, threads)]
 
 
 def _with_spec(nest: Nest, generator: str, blocks: Any, lanes: int, **flags: bool) -> Nest:
@@ -257,7 +258,7 @@ def _as_transpose(nest: Nest, target: Target) -> Nest:
     return _with_spec(nest, "transpose", [(i, steps.get(i, 1)) for i in range(last + 1)], lanes)
 
 
-def _as_contraction(nest: Nest, across: bool, target: Target) -> Nest:
+def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> Nest:
     factors = next(line.detail for line in nest.body if line.op == "contract")
     a, b = (nest.operands[position].strides for position in factors)
     dtype = nest.operands[factors[0]].buffer.dtype
@@ -266,7 +267,7 @@ def _as_contraction(nest: Nest, across: bool, target: Target) -> Nest:
     if across:
         steps = length // nest.sizes[-1] * -(-nest.sizes[-1] // lanes)
     axes = tuple(map(Axis, nest.sizes[:kept], a, b))
-    cycles, extents = choose_tile(axes, steps, across, lanes, target.registers)
+    cycles, extents = choose_tile(axes, steps, across, lanes, target.registers, threads)
     counts = [-(-size // extent) for size, extent in zip(nest.sizes, extents, strict=False)]
 
     def footprint(own: Shape, other: Shape) -> int:

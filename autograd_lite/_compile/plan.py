@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-
 from autograd_lite._compile import cache
 from autograd_lite._compile.fuse import fuse
 from autograd_lite._compile.kernel import REDUCTIONS, Fallback
@@ -36,6 +35,7 @@ class Call(NamedTuple):
 
     kernel: int
     units: int
+    alone: bool
     operands: tuple[Address, ...]
     label: str
     flops: int
@@ -102,7 +102,7 @@ def fingerprint(program: Program) -> str:
 def _compile(
     program: Program, replaces: dict[int, int], protected: set[int], target: Target, threads: int
 ) -> Plan:
-    nests = to_nests(recompute(fuse(lower(program, target, threads))), target)
+    nests = to_nests(recompute(fuse(lower(program, target, threads))), target, threads)
     stages = schedule(nests, replaces, protected, target, threads)
     header = aligned(8 * (len(program.inputs) + len(program.outputs) + 16))
     panel = aligned(max((nest.scratch for nest in nests if isinstance(nest, Nest)), default=0))
@@ -125,7 +125,9 @@ def _compile(
         operands += [Address(ARENA, header, panel)] * nest.spec.packs
         kernel = specs.setdefault(nest.spec, len(specs))
         origins = tuple(dict.fromkeys(nest.origins))
-        return Call(kernel, nest.spec.units, tuple(operands), *_described(nest.spec), origins)
+        return Call(
+            kernel, nest.spec.units, nest.alone, tuple(operands), *_described(nest.spec), origins
+        )
 
     def stage(step: Phase | Fallback) -> Section | NumpyCall:
         if isinstance(step, Phase):

@@ -62,7 +62,7 @@ class Profile:
             count = runs[executable]
             totals[key] += (
                 count,
-                counter * tick / min(executable.threads, call.units),
+                counter * tick / (1 if call.alone else min(executable.threads, call.units)),
                 count * call.flops,
             )
         self.kernels = [

@@ -110,6 +110,7 @@ class Reachable:
         containers: Each dict, list and object's namespace, with its path and a copy.
         contents: Arrays, sets and the like, with their paths and copies.
         unset: Names that the code mentions but that a namespace does not have.
+        references: By id, in how many ways each value is reached.
         uncertain: The code may depend on something that is not in the snapshot, such as a clock.
     """
 
@@ -123,13 +124,14 @@ class Reachable:
         self.user_names: set[str] = set()
         self.uncertain = False
         self._names: set[str] = set()
-        self._in_tuples: list[Any] = []
+        self.references: collections.Counter[int] = collections.Counter()
         self._seen: dict[int, Any] = {}
         self._namespaces: list[tuple[Any, Any, str, set[str]]] = []
         self._queue = collections.deque(roots)
         while self._queue:
             while self._queue:
                 path, value = self._queue.popleft()
+                self.references[id(value)] += 1
                 if id(value) not in self._seen:
                     self._seen[id(value)] = value
                     self._visit(value, path)
@@ -137,10 +139,9 @@ class Reachable:
                 self._scan(*namespace)
 
     def release(self, value: Any) -> None:
-        """Stop comparing an array's content, if no place but a run-time input leads to it."""
-        if sum(kept is value for _, kept in self.places.values()) == 1 and not any(
-            value is x for x in self._in_tuples
-        ):
+        """One place that holds `value` is read on every call now, so it no longer pins it."""
+        self.references[id(value)] -= 1
+        if not self.references[id(value)]:
             self.contents = [item for item in self.contents if item[0] is not value]
 
     def _keep(self, holder: Any, key: Any, path: str, attribute: bool = False) -> None:
@@ -162,6 +163,7 @@ class Reachable:
     def _visit(self, value: Any, path: str) -> None:
         if isinstance(value, Tensor):
             self.tensors.append(value)
+            self._queue.append((path, value._view and value._view.root))
         if isinstance(value, _INERT):
             return
         if isinstance(value, _GENERATORS):
@@ -178,6 +180,8 @@ class Reachable:
             self._class(value)
         elif isinstance(value, types.MethodType | types.BuiltinMethodType):
             self._queue += [(path, value.__self__), (path, getattr(value, "__func__", None))]
+        elif _package(type(value)) == "autograd_lite" and hasattr(value, "__wrapped__"):
+            self._queue.append((path, value.__wrapped__))
         elif isinstance(value, functools.partial):
             self._queue += [(path, part) for part in (value.func, value.args, value.keywords)]
         elif isinstance(value, property | staticmethod | classmethod | functools.cached_property):
@@ -220,7 +224,6 @@ class Reachable:
         self._queue.append((path, kind))
         if isinstance(value, tuple):
             self._queue += [(f"{path}[{i}]", item) for i, item in enumerate(value)]
-            self._in_tuples += [item for item in value if isinstance(item, np.ndarray)]
         elif isinstance(value, types.MappingProxyType | collections.abc.MappingView):
             self._queue += [(path, part) for part in gc.get_referents(value)]
         elif isinstance(value, dict | list | collections.deque):

@@ -23,6 +23,7 @@ from autograd_lite._ops.op import Shape
 
 _WORTH_THREADS = 60_000  # cycles in a program from which a second thread pays
 _SMALL = 20_000  # cycles of a nest that is too short to unbalance a phase
+_TINY = 1_500
 _PART = 400_000  # cycles in a part at which handing out more of them costs nothing
 _FAILED = Buffer(1, np.dtype(bool))  # stands for the outcome of the checks
 
@@ -117,6 +118,17 @@ def _join(phase: Phase, nest: Nest, protected: set[int], threads: int) -> bool:
     if nest.cycles > _SMALL and parts != wanted:
         if not _divides_evenly(nest, parts) or wanted > 2 * parts:
             return False
+    if nest.cycles < _TINY and parts > 1:  # sharing it would save less than one barrier costs
+        follows = any(Reach.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
+        nest.alone = True
+        if not follows and _add(phase, nest, protected):
+            return True
+        nest.alone = False
+    return _add(phase, nest, protected)
+
+
+def _add(phase: Phase, nest: Nest, protected: set[int]) -> bool:
+    parts = 1 if nest.alone else phase.parts
     touches = [(x.buffer, x.written, reach(nest.spec, x, parts)) for x in nest.operands]
     whole = Reach.FIRST if parts == 1 or nest.spec.units == 1 else Reach.ANY
     if nest.has("check"):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._compile.merge_sums import merge_sums
 from autograd_lite._graph.program import Instruction, Program, Var, infer
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.indexing import Key, set_slice, slice_, unslice
@@ -27,7 +28,10 @@ assemble = Op("assemble", _assemble, infer=lambda *parts, keys, shape: (shape, p
 
 def simplify(program: Program) -> tuple[Program, list[np.ndarray]]:
     """The program in the form that lowering takes, and the constants that became its last inputs."""
-    program = _Rewriter(without_dead_code(program)).run()
+    program = without_dead_code(_Rewriter(without_dead_code(program)).run())
+    merged = merge_sums(program)
+    if merged.instructions != program.instructions:
+        program = _Rewriter(without_dead_code(merged)).run()
     return _with_own_outputs(_with_constant_inputs(without_dead_code(program), found := [])), found
 
 
@@ -103,8 +107,17 @@ class _Rewriter:
             for one, other in (operands, operands[::-1]):
                 if type(one) is not Var and unchanged(other) and np.all(one == 1):
                     return other
-        if op is ew.zero_wins and unchanged(operands[1]) and _cannot_make_nan(*operands):
-            return operands[1]
+        if op is ew.zero_wins and unchanged(product := operands[1]):
+            if _cannot_make_nan(x, product):
+                return product
+            masked = _made_by(product, ew.multiply)
+            if (
+                masked
+                and masked.operands[1] is x
+                and x.dtype == bool
+                and unchanged(masked.operands[0])
+            ):
+                return self.emit(ew.where, x, masked.operands[0], 0)
         if op is reshape and (inner := _made_by(x, reshape)):
             return self.emit(reshape, inner.operands[0], shape=out.shape)
         if op is transpose:
@@ -163,8 +176,8 @@ def _cannot_make_nan(g: Any, product: Var) -> bool:
     """Whether `product` cannot be a NaN that a zero in `g` should beat."""
     if type(g) is not Var:
         return bool(np.all(g != 0))
-    source = _made_by(product, ew.multiply)
-    return bool(source) and source.operands[0] is g and np.result_type(source.operands[1]) == bool  # type: ignore[union-attr]
+    chosen = _made_by(product, ew.where)
+    return chosen is not None and all(x is g or type(x) is int for x in chosen.operands[1:])
 
 
 def _overlap(first: Key, second: Key, shape: Shape) -> bool:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from autograd_lite._ops.op import Shape
 
+_BARRIER = 1000  # cycles
+
 
 class Axis(NamedTuple):
     """One loop of a contraction, with its strides in the two operands."""
@@ -25,7 +27,7 @@ class Tile(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def choose_tile(
-    axes: tuple[Axis, ...], steps: int, across: bool, lanes: int, registers: int
+    axes: tuple[Axis, ...], steps: int, across: bool, lanes: int, registers: int, threads: int
 ) -> Tile:
     """The best tile for these output axes, when each accumulator takes `steps` multiply-adds.
 
@@ -53,6 +55,8 @@ def choose_tile(
             # Two multiply-adds and two loads a cycle, and a multiply-add takes four.
             step = max(accumulators / 2, (a + b) / 2, 4) + 0.1 * (a + b) + 0.25 * vectors
             total += n * (steps * step + accumulators * finish + 12)
+        if -(-counts[0] // extents[0]) % threads or counts[0] % extents[0]:
+            total += _BARRIER  # threads cannot keep the rows that they had in the kernel before
         return total * (1 + 0.015 * (len(blocks) - 1))  # ragged edges cost code and balance
 
     def candidates() -> Iterator[Shape]:
@@ -61,7 +65,7 @@ def choose_tile(
             for first, count in enumerate(counts[:-1]):
                 if axes[first].a and axes[first].b:
                     continue
-                most = min((registers - 1) // columns - 1, count)
+                most = max(min((registers - 1) // columns - 1, count), 1)
                 for rows in {most, largest_divisor(count, most), -(-count // -(-count // most))}:
                     extents = [*[1] * (len(axes) - 1), columns]
                     extents[first] = rows

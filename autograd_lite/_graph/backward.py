@@ -12,7 +12,8 @@ import numpy as np
 
 from autograd_lite._graph.mode import mode
 from autograd_lite._graph.node import OUTPUT, Node
-from autograd_lite._ops.elementwise import cast, conjugate, zero_wins
+from autograd_lite._ops import op as primitives
+from autograd_lite._ops.elementwise import add, cast, conjugate, zero_wins
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Interceptor, Rule, Value
 from autograd_lite._ops.reductions import reduced_shape, sum_to_shape
 from autograd_lite.errors import GradientError
@@ -31,7 +32,7 @@ def backward(
         pending.add(node, conjugated(g))
     results = {}
     observers = mode.observers
-    heap, totals, add = pending.heap, pending.totals, pending.add
+    heap, totals = pending.heap, pending.totals
     while heap:
         node = heappop(heap)[1]
         g, op = totals.pop(node), node.op
@@ -54,7 +55,7 @@ def backward(
             gradients = pull_back(node, g)
             for source, gradient in zip(node.inputs, gradients):  # noqa: B905
                 if gradient is not None:
-                    add(source, gradient)
+                    pending.add(source, gradient)
         for observer in observers:
             observer.backward(node, g, gradients)
         if not retain_graph:
@@ -64,6 +65,14 @@ def backward(
 
 def pull_back(node: Node, g: Value) -> list[Value]:
     """The gradient of each of a node's inputs (None where none is wanted), given its output's."""
+    for x in (g, *node.saved):  # type: ignore[misc]
+        if type(x) is np.ndarray and x.size >= primitives.LARGE:
+            return primitives.accelerator().backward(node, g) or apply_rules(node, g)
+    return apply_rules(node, g)
+
+
+def apply_rules(node: Node, g: Value) -> list[Value]:
+    """`pull_back`, by the operation's rules."""
     op = node.op
     assert op is not None
     if op.multiple:
@@ -122,7 +131,7 @@ class _Pending:
             heappush(self.heap, (node.order, node))
             self.totals[node] = g
         else:
-            self.totals[node] = total + g
+            self.totals[node] = add(total, g)
             self._writable.discard(node)
 
     def add_output(self, node: Node, index: int, g: Value) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -14,6 +16,15 @@ Value: TypeAlias = Any
 """An array, a Python or NumPy scalar, or a tensor of any level."""
 Shape: TypeAlias = tuple[int, ...]
 Options: TypeAlias = dict[str, Any]
+
+LARGE = 16384
+"""The size of operand from which an eager operation may run as a generated kernel."""
+
+
+@functools.cache
+def accelerator() -> Any:
+    """The compiler's eager mode. Nothing below it depends on it: it may always decline."""
+    return importlib.import_module("autograd_lite._compile.eager")
 
 
 class Family(enum.Enum):
@@ -157,6 +168,11 @@ class Op:
 
     def run(self, arrays: Sequence[Value], options: Options) -> Value:
         """Compute on plain arrays."""
+        for x in arrays:
+            if type(x) is np.ndarray and x.size >= LARGE:
+                if (out := accelerator().forward(self, arrays, options)) is not None:
+                    return out
+                break
         try:
             return self.forward(*arrays, **options)
         except ValueError:

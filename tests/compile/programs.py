@@ -8,10 +8,12 @@ import ctypes
 import mmap
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import autograd_lite as ag
+from autograd_lite._ops import op as primitives
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 64, 67, 130]
 DTYPES = ["f4"] * 6 + ["f8"] * 5 + ["i8", "i4", "u1", "i2", "?", "f2", "c16"]
@@ -89,11 +91,17 @@ class Builder:
         self.values.append(ag.Tensor(array))
         return len(self.values) - 1
 
-    def fresh(self, shape):
+    def fresh(self, shape, finite=False):
         dtype = np.dtype(self.pick(DTYPES) if self.wild else self.dtype)
         array = np.array(self.rng.standard_normal(shape) * (1 if dtype.kind in "fc" else 3))
         array = (abs(array) if dtype.kind == "u" else array).astype(dtype)
-        if self.wild and dtype.kind == "f" and array.size and self.rng.random() < 0.2:
+        if (
+            self.wild
+            and not finite
+            and dtype.kind == "f"
+            and array.size
+            and self.rng.random() < 0.2
+        ):
             array.flat[self.rng.integers(array.size)] = self.pick([np.nan, np.inf, -np.inf])
         return self.input(np.asarray(array))
 
@@ -119,7 +127,25 @@ class Builder:
         shape, ndim = self.values[i].shape, self.values[i].ndim
         axis = int(rng.integers(max(ndim, 1)))
         kind = pick(
-            "unary unary binary binary binary reduce reduce view view view product product join index write softmax image".split()
+            [
+                "unary",
+                "unary",
+                "binary",
+                "binary",
+                "binary",
+                "reduce",
+                "reduce",
+                "view",
+                "view",
+                "view",
+                "product",
+                "product",
+                "join",
+                "index",
+                "write",
+                "softmax",
+                "image",
+            ]
         )
         if kind == "unary":
             self.add(pick(UNARY), i)
@@ -186,7 +212,10 @@ class Builder:
             return
         groups = pick([1, 1, 1, channels, 2])
         filters = (*size, channels // groups, groups * pick([1, 2, 6, 16, 24]))
-        w = self.fresh(filters if layout == "NHWC" else (filters[3], filters[2], *size))
+        # How far a NaN in a filter spreads along the input gradient's border is unspecified.
+        w = self.fresh(
+            filters if layout == "NHWC" else (filters[3], filters[2], *size), finite=True
+        )
         options = stride, pick([0, 1, 2, "same"]), pick([1, 1, 2]), groups, layout
         self.add(lambda x, w: ag.conv2d(x, w, None, *options) / 4, i, w)
 
@@ -253,7 +282,8 @@ def run(builder, compiled, precise=False):
 
 def check(seed):
     """Raise unless the compiled program agrees with the eager one as far as rounding allows."""
-    with np.errstate(all="ignore"), warnings.catch_warnings():
+    only_numpy = mock.patch.object(primitives, "LARGE", np.inf)
+    with only_numpy, np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         warnings.filterwarnings("error", ".*without compiling")
         builder = Builder(seed).build()

@@ -4,7 +4,7 @@ It interprets tables of 64-bit words, which `executable.py` writes:
     job:   slot count, slots, phase count, phases, threads, estimated cycles, base count
     slot:  kind, dtype object, number of axes, shape
     phase: parts, call count, calls, cycles that a wait may take without being a stall
-    call:  kernel, units, operand count, operands, a counter for its time or 0
+    call:  kernel, units (negated if part 0 runs them all), operand count, operands, a counter for its time or 0
     operand: base, bytes from it, further bytes per thread, further bytes per part
 A call's arena starts with the flag for a failed check, the pool, the types that each kind of slot
 must have, and from `BASES` on the bases: each slot's address, the arena's, and 0.
@@ -98,6 +98,8 @@ def _run_part(target: Target, declarations: set[str]) -> Function:
     def run(_: Val, call: Val) -> None:
         units, timer = _word(call, 1), _word(call, 4)
         start, stop = ((units * p + parts - 1) // parts for p in (part, part + 1))
+        alone = units < 0
+        start, stop = alone.choose(0, start), alone.choose(part.equals(0).choose(-units, 0), stop)
         with fn.when((start < stop) & arena.atomic_load().equals(0)):
             _each(fn, _word(call, 2), _word(call, 3, POINTER), 4, locate)
             with fn.when(timer.differs(0)):

@@ -1,0 +1,72 @@
+"""Which axis of a contraction's result its consumers would like to be contiguous."""
+
+from collections import defaultdict
+
+from autograd_lite._compile.layout import View
+from autograd_lite._graph.program import Instruction, Program, Var
+from autograd_lite._ops.indexing import slice_
+from autograd_lite._ops.op import ELEMENTWISE
+from autograd_lite._ops.shapes import reshape, transpose
+
+_REACH = 6  # instructions
+
+
+def _through(step: Instruction, view: View) -> View | None:
+    """The result of a slice, transpose or reshape that needs no copy."""
+    if step.op is slice_:
+        return view.slice(step.options["key"])
+    if step.op is transpose:
+        return view.transpose(step.options["axes"])
+    return view.reshape(step.outputs[0].shape) if step.op is reshape and view.size else None
+
+
+def _innermost(view: View) -> int | None:
+    return min(view.moving_axes(), key=lambda axis: abs(view.strides[axis]), default=None)
+
+
+class Lookahead:
+    """`views` holds the variables that have been lowered so far, and `destinations` the outputs."""
+
+    def __init__(
+        self, program: Program, views: dict[Var, View], destinations: dict[Var, View]
+    ) -> None:
+        self.views, self.destinations = views, destinations
+        self.consumers: dict[Var, list[Instruction]] = defaultdict(list)
+        for step in program.instructions:
+            for var in step.variables():
+                self.consumers[var].append(step)
+
+    def wanted_axis(self, var: Var) -> int | None:
+        """The axis that is innermost in what `var` will be combined with, or stored in."""
+        own = view = View.dense(var.shape, var.dtype)
+        for _ in range(_REACH):
+            if not self.consumers[var]:
+                break
+            step = self.consumers[var][0]
+            out = step.outputs[0]
+            if step.op.family is ELEMENTWISE:
+                others = [x for x in step.variables() if x is not var and x.size >= var.size]
+                partners = [self.destinations.get(out), *[self._preview(x, _REACH) for x in others]]
+                view = view.broadcast_to(out.shape)
+                for partner in filter(None, partners):
+                    if (axis := _innermost(partner.broadcast_to(out.shape))) is not None:
+                        matches = [
+                            i for i in own.moving_axes() if own.strides[i] == view.strides[axis]
+                        ]
+                        return matches[0] if matches else None
+            elif moved := _through(step, view):
+                view = moved
+            else:
+                break
+            var = out
+        return None
+
+    def _preview(self, var: Var, reach: int) -> View | None:
+        """A view with the memory order that a variable has, or is going to have."""
+        if var in self.views or not reach or var.source is None or not var.source.variables():
+            return self.views.get(var)
+        step = var.source
+        view = self._preview(max(step.variables(), key=lambda x: x.size), reach - 1)
+        if view and step.op.family is ELEMENTWISE:
+            return view.broadcast_to(var.shape)
+        return view and _through(step, view)

@@ -1,0 +1,238 @@
+"""Threads, processes, interrupts, damaged caches and limits."""
+
+import gc
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+from autograd_lite._compile import cache, function
+from autograd_lite._tensor import recorder
+from autograd_lite.errors import LimitError
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or file modes")
+PRELUDE = """
+import os, sys, time
+import numpy as np
+import autograd_lite as ag
+ag.set_num_threads(2)
+x = np.ones((256, 256), np.float32)
+f = ag.compile(lambda x: (x @ x).sum())
+def use():
+    assert f(x) == 256**3
+"""
+
+
+def start(tmp_path, code, **variables):
+    script = tmp_path / f"script{len(list(tmp_path.iterdir()))}.py"
+    script.write_text(PRELUDE + textwrap.dedent(code))
+    variables = os.environ | {"AUTOGRAD_LITE_CACHE": str(tmp_path / "cache")} | variables
+    return subprocess.Popen(
+        [sys.executable, script], env=variables, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process):
+    errors = process.communicate(timeout=200)[1]
+    assert (process.returncode, errors) == (0, "")
+
+
+def fit(seed):
+    rng = np.random.default_rng(seed)
+    x, w = ag.Tensor(rng.random((300, 200))), ag.Tensor(np.zeros((200, 40)), requires_grad=True)
+    optimizer = ag.optim.Adam([w])
+
+    @ag.compile
+    def step():
+        optimizer.zero_grad()
+        ((ag.tanh(x @ w) - 0.5) ** 2).mean().backward()
+        optimizer.step()
+
+    for _ in range(100):
+        step()
+    return w.numpy()
+
+
+def test_threads_get_the_same_bits_as_a_run_alone():
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(fit, range(4)))
+    np.testing.assert_array_equal(together, [fit(seed) for seed in range(4)])
+
+
+def test_threads_share_one_function():
+    compiled = ag.compile(lambda x: np.maximum(x @ x, 0) @ x)
+
+    def call(n):
+        return compiled(np.full((100 + n % 2,) * 2, float(n)))[-1, -1]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(call, range(400))) == [n**3 * (100 + n % 2) ** 2 for n in range(400)]
+
+
+@posix
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_child_process_runs_and_compiles(tmp_path, method):
+    code = f"""
+        import multiprocessing
+        def child():
+            use()
+            assert f(x[:128, :128]) == 128**3
+        if __name__ == "__main__":
+            use()
+            process = multiprocessing.get_context("{method}").Process(target=child)
+            process.start()
+            use()
+            process.join()
+            sys.exit(process.exitcode)
+    """
+    finish(start(tmp_path, code, PYTHONWARNINGS="ignore::DeprecationWarning"))
+
+
+@posix
+def test_an_interrupt_leaves_whole_steps(tmp_path):
+    code = """
+        import signal
+        a, b = ag.zeros((300, 300)), ag.zeros((300, 300))
+        @ag.compile
+        def step():
+            a.assign(a + 1)
+            b.assign(a @ ag.eye(300))
+        step()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for attempt in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + attempt * 1e-5)
+                while True:
+                    step()
+            except KeyboardInterrupt:
+                assert (a.numpy() == b.numpy()).all()
+    """
+    finish(start(tmp_path, code))
+
+
+def test_an_idle_process_uses_no_processor_and_exits_cleanly(tmp_path):
+    code = """
+        use()
+        time.sleep(0.3)
+        before = time.process_time()
+        time.sleep(0.5)
+        assert time.process_time() - before < 0.02
+        use()
+    """
+    finish(start(tmp_path, code))
+
+
+@posix
+def test_no_state_of_the_cache_matters(tmp_path):
+    folder = tmp_path / "cache" / "plans"
+    for process in [start(tmp_path, "use()") for _ in range(3)]:  # missing, and a race
+        finish(process)
+    assert folder.stat().st_mode & 0o077 == 0
+    first, second = folder.iterdir()
+    shutil.copy(first, second)  # a whole entry under the wrong name
+    first.write_bytes(first.read_bytes()[:-100] + bytes(100))
+    finish(start(tmp_path, "use()"))
+    shutil.rmtree(folder)
+    full = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        use()
+    """
+    finish(start(tmp_path, full, PYTHONDONTWRITEBYTECODE="1"))
+    finish(start(tmp_path, "use()", AUTOGRAD_LITE_CACHE=f"{__file__}/not-a-folder"))
+
+
+@posix
+def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOGRAD_LITE_CACHE", str(tmp_path))
+    assert [cache.cached("key", lambda n=n: n) for n in (1, 2)] == [1, 1]
+    (tmp_path / "plans").chmod(0o777)
+    assert cache.cached("key", lambda: 3) == 3
+
+
+def test_the_cache_stays_bounded(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOGRAD_LITE_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_BYTES", 10_000)
+    for key in range(1000):
+        cache.cached(str(key), lambda: bytes(1000))
+    assert len(list((tmp_path / "plans").iterdir())) < 300
+
+
+@pytest.mark.parametrize("wrap", [ag.compile, lambda step: step])
+def test_memory_stays_flat_over_many_steps(wrap):
+    w = ag.Tensor([1.0, 2.0], requires_grad=True)
+
+    @wrap
+    def step(x):
+        w.grad = None
+        loss = (w * x).sum()
+        loss.backward()
+        return loss
+
+    counts = []
+    for steps in (100, 100_000):
+        for _ in range(steps):
+            step(np.ones(2))
+        gc.collect()
+        counts.append(sys.getallocatedblocks())
+    assert counts[1] - counts[0] < 500
+
+
+def test_memory_stays_bounded_over_many_shapes(monkeypatch):
+    monkeypatch.setattr(function, "MAX_ENTRIES", 4)
+    compiled = ag.compile(lambda x: x * 2)
+    for size in range(1, 80):
+        assert compiled(np.ones(size)).sum() == 2 * size
+    gc.collect()
+    assert (
+        sum(type(x).__name__ == "Entry" and x in compiled._entries for x in gc.get_objects()) == 4
+    )
+    tracemalloc.start()
+    sizes = []
+    for first in (100, 140):
+        for size in range(first, first + 40):
+            compiled(np.ones(size))
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 300_000
+
+
+def test_too_long_a_program_is_refused(monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_INSTRUCTIONS", 100)
+
+    def forever(x):
+        while True:
+            x = x + 1
+
+    with pytest.raises(LimitError, match="body of the loop"):
+        ag.compile(forever)(np.ones(2))
+
+
+def test_more_than_two_to_the_31_elements():
+    x = np.zeros(2**31 + 77, np.uint8)  # the system maps pages only when they are written
+    x[-1] = 7
+    assert ag.compile(lambda x: (x.max(), x[np.array([-1])]))(x) == (7, 7)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs processor affinity")
+def test_the_thread_count_follows_the_environment():
+    def count(prefix="", **variables):
+        code = f"import os; {prefix}import autograd_lite as ag; print(ag.get_num_threads())"
+        return int(
+            subprocess.check_output([sys.executable, "-c", code], env=os.environ | variables)
+        )
+
+    assert count(OMP_NUM_THREADS="1") == 1
+    assert count(OMP_NUM_THREADS="") == len(os.sched_getaffinity(0))
+    assert (
+        count("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); ", OMP_NUM_THREADS="8") == 1
+    )

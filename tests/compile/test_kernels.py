@@ -1,0 +1,109 @@
+"""The generated code against NumPy: random programs, accuracy, and other processors."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+from autograd_lite._compile.target import host
+from autograd_lite._ops import op as primitives
+from tests.compile.programs import check
+
+
+@pytest.mark.parametrize("first", range(0, 600, 50))
+def test_random_programs(first):
+    for seed in range(first, first + 50):
+        check(seed)
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs an x86 processor")
+@pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
+def test_random_programs_on_older_processors(cpu):
+    if cpu == "haswell" and host().vector_bytes < 32:
+        pytest.skip("needs AVX2")
+    command = [sys.executable, "-m", "tests.compile.programs", "150", "1000"]
+    subprocess.run(command, env=os.environ | {"AUTOGRAD_LITE_CPU": cpu}, check=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh"])
+@np.errstate(all="ignore")
+def test_vector_functions_are_accurate_everywhere(name, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    spread = np.exp2(rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 20_000))
+    edges = [0, 1, np.inf, np.nan, info.max, info.smallest_subnormal, np.log(info.max)]
+    x = np.concatenate([spread, rng.uniform(0, 3, 20_000), rng.uniform(0, 760, 20_000), edges])
+    x = np.concatenate([x, -x]).astype(dtype)
+    function = getattr(np, name)
+    got, exact = ag.compile(function)(x), function(x.astype(np.longdouble))
+    expected = exact.astype(dtype)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(got[~finite], expected[~finite])
+    assert np.max(abs(got - exact)[finite] / np.spacing(abs(expected[finite]))) < 3
+
+
+def test_long_float32_sums_keep_their_accuracy():
+    x = np.random.default_rng(0).random((2, 3_000_017), np.float32)
+    results = ag.compile(lambda x: (x.sum(), x.sum(1), x.reshape(-1, 2).sum(0), x @ x.T))(x)
+    x = x.astype(np.float64)
+    for got, exact in zip(
+        results, (x.sum(), x.sum(1), x.reshape(-1, 2).sum(0), x @ x.T), strict=True
+    ):
+        np.testing.assert_allclose(got, exact, rtol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "sizes", [(700, 1100, 650), (20, 9001, 209), (1, 3000, 700), (2100, 520, 3), (64, 600, 2048)]
+)
+def test_large_products_and_their_gradients(sizes, dtype):
+    rng, (m, k, n) = np.random.default_rng(0), sizes
+    a, b, g = (rng.integers(-3, 4, shape).astype(dtype) for shape in ((m, k), (k, n), (m, n)))
+    results = ag.compile(lambda a, b, g: (a @ b, g @ b.T, a.T @ g, b.T @ a.T))(a, b, g)
+    for got, expected in zip(results, (a @ b, g @ b.T, a.T @ g, b.T @ a.T), strict=True):
+        np.testing.assert_array_equal(got, expected)  # small integers round exactly
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_large_eager_operations_agree_with_numpy(layout, monkeypatch):
+    def train():
+        ag.manual_seed(0)
+        with ag.nn.default_layout(layout):
+            model = ag.nn.Sequential(
+                *(ag.nn.Conv2d(12, 40, 3, padding=1), ag.nn.BatchNorm2d(40), ag.nn.GELU()),
+                *(ag.nn.MaxPool2d(2), ag.nn.Conv2d(40, 64, 3, stride=2), ag.nn.Dropout(0.1)),
+            )
+        optimizer = ag.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+        for _ in range(3):
+            optimizer.zero_grad()
+            ag.log_softmax(model(ag.rand(32, 12, 12, 12))).mean().backward()
+            optimizer.step()
+        return [t.numpy() for t in model.state_dict().values()]
+
+    accelerated = train()
+    monkeypatch.setattr(primitives, "LARGE", np.inf)
+    for got, expected in zip(accelerated, train(), strict=True):
+        np.testing.assert_allclose(got, expected, atol=2e-5)
+
+
+def test_an_eager_result_does_not_depend_on_earlier_calls():
+    x = ag.Tensor(np.random.default_rng(0).standard_normal((400, 400)))
+    results = {(ag.softmax(x @ x) * x / 3 + x).sum(0).numpy().tobytes() for _ in range(500)}
+    assert len(results) == 1
+
+
+def test_small_eager_programs_never_load_the_compiler():
+    code = """if True:
+        import sys, autograd_lite as ag
+        model = ag.nn.Sequential(ag.nn.Linear(64, 64), ag.nn.ReLU(), ag.nn.Linear(64, 1))
+        optimizer = ag.optim.Adam(model.parameters())
+        for _ in range(300):
+            model(ag.rand(64, 64)).mean().backward()
+            optimizer.step()
+        assert "llvmlite" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
