@@ -1,8 +1,8 @@
 """Pictures and formulas of a recorded graph.
 
-`graph` reads the nodes and `naming` names them. From there `derivation`, `notation` and
-`numpy_source` make the formulas, while `folding`, `trouble` and `diagram` decide what a picture
-shows and `dot`, `text` and `page` write it out.
+`graph` reads the nodes and `naming` names them. Formulas go from `derivation` through `notation`
+and `equations` to text, `latex` or `numpy_source`. Pictures go from `folding` through `diagram` and
+`captions` (with `trouble`) to `text`, or to `dot`, `render`, `lanes` and `page`.
 """
 
 from autograd_lite.viz.drawing import Drawing, draw

@@ -89,10 +89,10 @@ class Derivation(Observer):
         if op is OUTPUT:
             self.values[node], twin.saved = operands[0][node.options["index"]], []
             return
-        if recorder.expand and _has_cache(node):
+        if recorder.expand and _is_opaque(node):
             raise UnsupportedError(
                 f"explain: cannot write {op.name} as plain NumPy, because it runs code of its own, "
-                "as a custom op does. The formulas are still there as text and as .latex."
+                "as a custom op or a compiled function does. The text and .latex show it as a call."
             )
         tensors = [recorder.tensor(x) if type(x) is Var else x for x in operands]
         if op is recomputed:
@@ -108,7 +108,7 @@ class Derivation(Observer):
         results = tuple(map(recorder.tensor, outputs))
         self.values[node] = outputs if op.multiple else outputs[0]
         twin.saved = [*tensors, results if op.multiple else results[0]]
-        if not recorder.expand and (op is max_pool or _has_cache(node)):
+        if not recorder.expand and (op is max_pool or _is_opaque(node)):
             caches = [x for x in results if x.dtype == object]
             twin.op = _as_one_call(node, caches or tensors)
         self._credit(node)
@@ -126,9 +126,10 @@ class Derivation(Observer):
         self.origins |= dict.fromkeys(self.instructions[len(self.origins) :], node)
 
 
-def _has_cache(node: Node) -> bool:
-    """Whether the operation hands a Python object to its rule, which then cannot be recorded."""
-    return is_tuple(node) and any(dtype == np.dtype(object) for dtype in node.dtype)
+def _is_opaque(node: Node) -> bool:
+    """Whether the rule cannot be recorded: it is native code, or reads a Python object's cache."""
+    cached = is_tuple(node) and any(dtype == np.dtype(object) for dtype in node.dtype)
+    return cached or (node.op is not None and node.op.name == "compiled")
 
 
 def _as_one_call(node: Node, saved: list[Value]) -> Op:

@@ -84,7 +84,7 @@ def to_digraph(captions: Captions, direction: str, legend: bool) -> graphviz.Dig
     font = {"fontname": "Helvetica"}
     digraph = graphviz.Digraph(
         graph_attr={"rankdir": direction, "nodesep": "0.25", "ranksep": "0.36", "pad": "0.15"}
-        | {"bgcolor": "white", "outputorder": "edgesfirst", **font},
+        | {"bgcolor": "white", **font},
         node_attr={"shape": "box", "style": "filled,rounded", "margin": "0.12,0.06", **font}
         | {"width": "0.5", "height": "0.5" if direction == "LR" else "0.4", "penwidth": "1.2"},
         edge_attr={"color": _INK, "arrowsize": "0.6", "penwidth": "1.1", **font},
@@ -115,15 +115,19 @@ def _add_frame(
         with digraph.subgraph(name=f"cluster{number}") as cluster:
             title, *details = captions.frames[part]
             if part.modules:
-                lines = textwrap.wrap(title, 20, break_long_words=False)  # clear of the arrows
+                lines = textwrap.wrap(title, 20, break_long_words=False)
                 texts = [_text(line, 11, _MODULE, bold=True) for line in lines]
                 texts.append(_text(details[0], 10, _MODULE))
                 cluster.attr(style="rounded,filled", color="#d9a9c4", fillcolor="#cc79a70c")
             else:
                 texts = [_text(title, 16, bold=True)]
                 cluster.attr(style="rounded,filled,dashed", color=_MUTED, fillcolor="#1f293308")
-            label = _table([f'<td align="left">{text}</td>' for text in texts], padding=0)
-            cluster.attr(label=label, labeljust="l", labelloc="t", margin="10")
+            # In a stack an arrow enters at the top, on the left, and must miss the title.
+            side = "right" if direction == "TB" and len(part.modules) > 1 else "left"
+            cells = [f'<td align="{side}">{text}</td>' for text in texts]
+            if side == "right":
+                cells.append(f'<td width="{12 * max(map(len, [*lines, *details])) + 16}"></td>')
+            cluster.attr(label=_table(cells, 0), labeljust=side[0], labelloc="t", margin="10")
             _add_frame(cluster, part, captions, ids, direction)
 
 

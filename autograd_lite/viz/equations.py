@@ -151,6 +151,8 @@ class StepFormulas:
         return build(self.notation.resolve(value))
 
     def _source_name(self, var: Var) -> str:
+        if var is self.derivation.seed:
+            return self.names.of_gradient(self.names.graph.root)
         values = self.derivation.values
         return next(self.names.of(x) for x in self.names.graph.sources if values[x] is var)
 
@@ -187,14 +189,19 @@ class StepFormulas:
             return None
         arriving = {}
         for x in filter(derivation.gradients.__contains__, self.outputs):
-            gradient = id(self.notation.resolve(derivation.gradients[x]))
-            arriving[gradient] = names.of_gradient(x if x in names.given else self._alias(x))
+            gradient = self.notation.resolve(derivation.gradients[x])
+            name = names.of_gradient(x if x in names.given else self._alias(x))
+            if x.dtype.kind == "c" and type(gradient) is Var and gradient.source:
+                # Rules work on the conjugate of a complex gradient.
+                gradient, name = self.notation.resolve(gradient.source.operands[0]), f"conj({name})"
+            arriving[id(gradient)] = name
         known = self._known([*self.outputs, *self.inputs]) | arriving
         try:
             if len(shares) > _LONGEST:
                 raise _TooLong
             trees = [self._tree(share, known) for share in shares]
             tree = functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), trees)
+            tree = call("conj", tree) if item.dtype.kind == "c" else tree
         except _TooLong:
             tree = call(f"{self.label}_backward", *map(ast.Name, arriving.values()))
         sign = "=" if len(shares) == len(uses) else "+="

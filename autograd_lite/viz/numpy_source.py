@@ -129,6 +129,8 @@ class NumPyNotation(Notation):
                 if not key.startswith("_")
             ]
             return f"class {name}({base}):\n    " + "\n\n    ".join(methods or ["pass"])
+        if isinstance(thing, type) and issubclass(thing, Exception):
+            return f"class {name}(Exception):\n    pass"
         if not isinstance(thing, FunctionType) or not thing.__module__.startswith("autograd_lite"):
             raise UnsupportedError(f"it calls {getattr(thing, '__name__', type(thing).__name__)}")
         tree = _function_tree(thing.__code__)

@@ -84,6 +84,13 @@ def test_formulas_go_on_the_arrows():
     assert {"dW += dZ @ X.T", "db = sum(dZ, axis=1, keepdims=True)"} <= set(labels)
 
 
+def test_formulas_of_complex_gradients_carry_their_conjugates():
+    x = leaf(4)
+    z = x * 1j
+    y = z * z
+    assert "dx = real(conj(dz) * 1j)" in str(ag.draw(y.imag.sum(), formulas=True))
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()

@@ -268,6 +268,12 @@ def test_a_custom_op_is_a_call_in_the_text_and_refused_in_the_code():
         explanation.code  # noqa: B018
 
 
+def test_a_compiled_function_is_one_call(tmp_path):
+    y = ag.compile(lambda x: x * x)(leaf("x", 2))
+    assert "dx = compiled_backward(dy, x)" in str(ag.explain(y))
+    assert "compiled_backward(dy)" in ag.draw(y).save(tmp_path / "y.html").read_text("utf-8")
+
+
 def test_a_long_chain_needs_no_recursion_and_a_longer_one_is_refused():
     y = x = leaf("x", 1)
     for _ in range(1500):
