@@ -31,6 +31,10 @@ class CheckpointError(ValueError, RuntimeError):
     """A saved state cannot be read, or does not fit what it is loaded into."""
 
 
+class DistributedError(RuntimeError):
+    """MPI is missing, or the ranks of a job disagree on their models or on what comes next."""
+
+
 class GradcheckError(AssertionError):
     """`gradcheck` did not pass. `report` holds the findings."""
 

@@ -9,6 +9,7 @@ import argparse
 import multiprocessing
 import statistics
 import time
+import timeit
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 
@@ -82,7 +83,7 @@ def measure(name, workload, seconds):
     return first, statistics.median(times), flat(call())
 
 
-def checkpoint_memory():
+def checkpoint_memory(checkpointed):
     """64 layers of width 256 on 1,024 rows in float32, as 8 blocks of 8."""
     import autograd_lite as ag
     from autograd_lite import nn
@@ -93,23 +94,23 @@ def checkpoint_memory():
     ]
     model, data = nn.Sequential(*blocks), np.ones((1024, 256), np.float32)
 
-    def step(parts):
+    def step():
         model.zero_grad()
         x = data
-        for part in parts:
-            x = part(x)
+        for block in blocks:
+            x = ag.checkpoint(block)(x) if checkpointed else block(x)
         x.sum().backward()
 
-    for label, parts in [("plain", blocks), ("checkpoint", list(map(ag.checkpoint, blocks)))]:
-        step(parts)
-        tracemalloc.start()
-        step(parts)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        start = time.perf_counter()
-        step(parts)
-        elapsed = time.perf_counter() - start
-        print(f"  {label:14} {peak / 2**20:10.1f} MiB at the peak, {elapsed * 1e3:.0f} ms a step")
+    tracemalloc.start()  # before the first step, so that buffers kept for reuse count too
+    step(), step()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak, statistics.median(timeit.repeat(step, number=1, repeat=5))
+
+
+def in_own_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def main():
@@ -122,15 +123,14 @@ def main():
         print(f"{workload.__name__}: {workload.__doc__}")
         results = []
         for name in options.engines:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                first, median, out = process.submit(
-                    measure, name, workload, options.seconds
-                ).result()
+            first, median, out = in_own_process(measure, name, workload, options.seconds)
             results.append(out)
             np.testing.assert_allclose(out, results[0], rtol=1e-3, atol=1e-4)
             print(f"  {name:14} {median * 1e6:10.1f} µs a call, {first:.2f} s for the first")
     print(f"checkpoint: {checkpoint_memory.__doc__}")
-    checkpoint_memory()
+    for label in ("plain", "checkpoint"):
+        peak, median = in_own_process(checkpoint_memory, label == "checkpoint")
+        print(f"  {label:14} {peak / 2**20:10.1f} MiB at the peak, {median * 1e3:.0f} ms a step")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ NAME = re.compile(
 
 
 def read(path: Path) -> np.ndarray:
-    """The array in one file. Its contents say whether it is gzipped: browsers get the name wrong."""
+    """The array in one file. Its contents say whether it is gzipped, since names often lie."""
     contents = path.read_bytes()
     if contents.startswith(b"\x1f\x8b"):
         try:

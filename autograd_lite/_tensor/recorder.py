@@ -129,7 +129,12 @@ class Recorder(Trace):
         with setting(recorder=None), np.errstate(all="ignore"):
             try:
                 for instruction in self.program.instructions:
-                    if instruction.outputs[0] not in self._examples:
+                    if instruction.outputs[0] in self._examples:
+                        continue
+                    if instruction.op.effectful and instruction.op.infer:  # it must not happen
+                        for var in instruction.outputs:
+                            self._examples[var] = np.ones(var.shape, var.dtype)
+                    else:
                         instruction.run(self._examples)
                 arrays = [self._examples[x] if type(x) is Var else x for x in operands]
                 out = op.run(arrays, options)

@@ -15,12 +15,16 @@ ENGINES = {
 }
 
 
-def make_step(workload: str, engine: str = "ag-compiled", **options: bool) -> Callable[[], float]:
+def make_step(
+    workload: str, engine: str = "ag-compiled", batch_seed: int = 0, **options: bool
+) -> Callable[[], float]:
     """A function that takes one step and returns the loss. Also the way in for a profiler.
 
     Options: `inference` computes the loss alone; `distributed` averages gradients over ranks.
-    For our engine, the result's `function(*batch)` is the compiled function and its arguments.
+    For our engine, the result has the attributes `function` (the step itself) and `batch`.
     """
     module, compiled = ENGINES[engine]
-    build = importlib.import_module(f"{__name__}.{module}").build
-    return build(load(workload), compiled, **options)
+    loaded = load(workload)
+    if batch_seed:
+        loaded.batch = load(workload, batch_seed).batch
+    return importlib.import_module(f"{__name__}.{module}").build(loaded, compiled, **options)

@@ -1,0 +1,116 @@
+"""The job's processes: who they are, how they share cores, and how they stay in step or end.
+
+MPI waits for ever if ranks disagree on what comes next. So every exchange, and the end of the
+script, begins with `meet`, which turns a disagreement into an error.
+"""
+
+import atexit
+import os
+import sys
+import time
+import traceback
+import zlib
+from types import TracebackType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autograd_lite._compile.threads import get_num_threads, set_num_threads
+from autograd_lite.errors import DistributedError
+
+try:
+    from mpi4py import MPI
+    from mpi4py.util import pkl5
+    from threadpoolctl import threadpool_limits
+except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI
+    raise DistributedError(
+        "autograd_lite.distributed needs MPI. In the project's folder, run pip install \"."
+        f'[distributed]", or ".[cluster]" to use the MPI that the machine has. ({error})'
+    ) from error
+
+_LAUNCHER_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
+
+# A copy, so that the script's own use of mpi4py cannot mix with ours. pkl5 lifts the 2 GB limit.
+communicator: Any = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+_RANK, _SIZE = communicator.rank, communicator.size
+
+
+def rank() -> int:
+    """This process's number, from 0 to `world_size() - 1`.
+
+    >>> rank(), world_size()  # without mpiexec
+    (0, 1)
+    """
+    return _RANK
+
+
+def world_size() -> int:
+    """The number of processes in the job."""
+    return _SIZE
+
+
+def meet(purpose: str) -> None:
+    """Wait for every rank, and raise on all of them unless they came for the same purpose."""
+    mark = zlib.crc32(purpose.encode())
+    extremes = np.array([mark, -mark], np.int64)
+    communicator.Allreduce(MPI.IN_PLACE, extremes, MPI.MAX)
+    if extremes[0] != -extremes[1]:
+        purposes = communicator.allgather(purpose)
+        lines = [f"rank {purposes.index(each)}: {each}" for each in dict.fromkeys(purposes)]
+        heading = "the ranks are out of step. All must make the same calls, in the same order:"
+        raise DistributedError("\n  ".join([heading, *lines]))
+
+
+def _abort(report: str) -> NoReturn:
+    try:
+        sys.stdout.flush()
+        sys.stderr.write(f"Rank {_RANK} of {_SIZE} failed, which ends the job:\n{report}")
+        sys.stderr.flush()
+        time.sleep(0.2)  # an abort discards the output that the launcher has yet to forward
+    finally:
+        MPI.COMM_WORLD.Abort(1)
+
+
+def _on_exception(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    _abort("".join(traceback.format_exception(kind, error, trace)))
+
+
+def _on_exit(process: int) -> None:
+    if os.getpid() == process and not MPI.Is_finalized():  # a forked child is not a rank
+        try:
+            meet("the end of the script")
+        except DistributedError as error:
+            _abort(f"{error}\n")
+
+
+def _share_cores() -> None:
+    """Divide this rank's cores among the ranks on its machine that may run on any of them."""
+    everything = set(range(os.cpu_count() or 1))
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything
+    machine = communicator.Split_type(MPI.COMM_TYPE_SHARED)
+    sharers = sum(not cores.isdisjoint(theirs) for theirs in machine.allgather(cores))
+    machine.Free()
+    threads = min(get_num_threads(), max(1, len(cores) // sharers))
+    set_num_threads(threads)
+    threadpool_limits(threads)  # NumPy's BLAS
+
+
+def _refuse_foreign_launcher() -> None:
+    """Under another MPI's launcher, each process would quietly train alone as rank 0."""
+    for name in _LAUNCHER_SIZES:
+        if os.environ.get(name, "1") != "1":
+            raise DistributedError(
+                f"{name}={os.environ[name]}, but MPI sees one process: the launcher does not "
+                f"belong to {MPI.get_vendor()[0]}, which mpi4py loaded. Use that MPI's mpiexec, "
+                "or `pip uninstall mpich` to use the cluster's own MPI."
+            )
+
+
+if _SIZE == 1:
+    _refuse_foreign_launcher()
+else:
+    sys.excepthook = _on_exception
+    atexit.register(_on_exit, os.getpid())
+    _share_cores()
