@@ -31,6 +31,8 @@ class _OutOfBounds(NamedTuple):
 def checked_index(index: Value, size: int) -> Value:
     """`index` counted from the start of an axis of `size`. It raises if that is out of bounds."""
     index = cast(index, np.dtype(np.intp))
+    if type(index) is np.ndarray and index.size and index.min() >= 0 and index.max() < size:
+        return index
     index = require(index, (index >= -size) & (index < size), error=_OutOfBounds(size))
     return where(index < 0, index + size, index)
 

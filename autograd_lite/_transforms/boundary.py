@@ -92,7 +92,7 @@ def enter_like(what: str, tree: Any, structure: Structure, models: Sequence[Valu
         leaves = subtrees(structure, tree)
     except ValueError as mismatch:
         raise ShapeError(f"{what} is nested differently from its values: {mismatch}.") from None
-    values = []
+    values: list[Value] = []
     for leaf, model in zip(leaves, models, strict=True):
         if leaf is None or model is None or model.dtype.kind not in "fc":
             values.append(None)

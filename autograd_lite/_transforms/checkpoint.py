@@ -7,13 +7,14 @@ effects happen once, and random numbers are the same in the replay.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from autograd_lite._graph.backward import conjugated
-from autograd_lite._graph.mode import mode, setting
+from autograd_lite._graph.mode import mode, setting, user_line
 from autograd_lite._graph.program import Instruction, Var
 from autograd_lite._ops.elementwise import require
 from autograd_lite._ops.op import Op, Options, Value
@@ -34,6 +35,7 @@ from autograd_lite._transforms.boundary import (
 )
 from autograd_lite._transforms.reverse import Linearization
 from autograd_lite._tree import flatten, unflatten
+from autograd_lite.errors import TraceError
 
 
 class Replay(NamedTuple):
@@ -158,7 +160,8 @@ class Checkpoint(Trace):
     def _entry(self, operand: Value) -> Any:
         if not isinstance(operand, Tensor | np.ndarray):
             return operand
-        return (operand if owns(self, operand) else self.take_in(operand))._data
+        tensor: Value = operand if owns(self, operand) else self.take_in(operand)
+        return tensor._data
 
     def _apply_below(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         """Record an operation in the ordinary way, because a replay might not give the same."""
@@ -200,6 +203,29 @@ class Checkpoint(Trace):
         return Replay(inputs, tuple(reversed(steps)), outputs)
 
 
+def _call_with(cells: dict[int, Tensor], f: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `f` with `cells`, by id, in place of the arrays among its arguments."""
+    copies = []
+
+    def replaced(argument: Any) -> Any:
+        leaves, structure = flatten(argument)
+        if cells.keys().isdisjoint(map(id, leaves)):
+            return argument
+        leaves = [cells.get(id(x), x) for x in leaves]
+        copies.append((unflatten(structure, leaves), structure, leaves))
+        return copies[-1][0]
+
+    out = f(*map(replaced, args), **{key: replaced(x) for key, x in kwargs.items()})
+    for argument, structure, leaves in copies:
+        leaves_now, structure_now = flatten(argument)
+        if structure_now != structure or any(map(operator.is_not, leaves_now, leaves)):
+            raise TraceError(
+                f"{user_line()}\ncheckpoint: the function changed a {type(argument).__name__} of "
+                "tensors that it was given, which was a copy. Return the new one instead."
+            )
+    return out
+
+
 def _plain_if_untracked(leaf: Any) -> Any:
     untracked = isinstance(leaf, Tensor) and leaf._trace.level <= 0 and not leaf.requires_grad
     return leave(leaf, plain=True) if untracked else leaf
@@ -219,14 +245,13 @@ def checkpoint(f: Function) -> Function:
 
     @standing_for(f, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs))
+        leaves, _ = flatten((args, kwargs))
         arrays = {id(x): x for x in leaves if isinstance(x, Tensor | np.ndarray) and is_numeric(x)}
         with running(Checkpoint()) as trace:
             cells = {i: trace.take_in(x) for i, x in arrays.items() if not is_weak(x)}
             before = {i: cell._data for i, cell in cells.items()}
-            args, kwargs = unflatten(structure, [cells.get(id(x), x) for x in leaves])
             with setting(key_filters=(*mode.key_filters, trace.take_in)):
-                results, structure = flatten(f(*args, **kwargs))
+                results, structure = flatten(_call_with(cells, f, args, kwargs))
             written = [i for i, cell in cells.items() if cell._current()._data is not before[i]]
             outputs = trace.hand_out(results + [cells[i] for i in written])
         for i, value in zip(written, outputs[len(results) :], strict=True):

@@ -44,13 +44,17 @@ def _graph(call: Linearization) -> list[Node]:
     return sorted(found, key=lambda node: -node.order)
 
 
-def _sweep(call: Linearization, graph: list[Node], start: Node, tangent: Value) -> list[Value]:
+def _sweep(
+    call: Linearization, graph: list[Node], start: Node | None, tangent: Value
+) -> list[Value]:
     """The outputs' tangents, given one input's."""
     last_reader = {source: node for node in graph for source in _sources(node)}
     sinks, tangents = set(call.sinks), {start: tangent}
     for node in graph:
         pairs = zip(node.inputs, node.wanted, strict=True)
-        incoming = [tangents.get(source) if wanted else None for source, wanted in pairs]
+        incoming: list[Value] = [
+            tangents.get(source) if wanted else None for source, wanted in pairs
+        ]
         if any(t is not None for t in incoming):
             tangents[node] = (
                 incoming[0][node.options["index"]]
@@ -116,7 +120,7 @@ def _jacobian(name: str, f: Function, primals: Any) -> Any:
     outputs = {i: y for i, y in enumerate(call.outputs) if y is not None}
     graph = _graph(call)
     batch_size = _batch_size(graph)
-    blocks = {}
+    blocks: dict[tuple[int, int], Value] = {}
     if _goes_forward(name, list(inputs.values()), list(outputs.values()), batch_size > 0):
         for j, x in inputs.items():
             sweep = functools.partial(_sweep, call, graph, call.sources[j])

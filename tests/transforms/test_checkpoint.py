@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
 from autograd_lite import nn
+from autograd_lite._compile import eager
+from autograd_lite.errors import TraceError
 
 X = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
 
@@ -15,6 +17,7 @@ def unchanged(f):
 
 
 def peak_memory(step):
+    """Only for arrays too small for native kernels, whose buffers are kept for reuse."""
     step()  # whatever is loaded or cached on first use does not count
     tracemalloc.start()
     step()
@@ -48,7 +51,7 @@ def test_peak_memory_falls(interface):
 
 
 def test_dropout_masks_are_drawn_again_instead_of_kept():
-    model, x = nn.Sequential(*[nn.Dropout(0.1) for _ in range(40)]), np.ones(20_000)
+    model, x = nn.Sequential(*[nn.Dropout(0.1) for _ in range(40)]), np.ones(10_000)
     forward = ag.checkpoint(model)
     assert peak_memory(lambda: forward(ag.Tensor(x, requires_grad=True))) < 8 * x.nbytes
 
@@ -139,6 +142,23 @@ class TestLikeThePlainFunction:
             y = wrap(f)(x)
         y.backward()
         assert x.grad.item() == 18
+
+
+def test_large_steps_make_no_new_kernels():
+    x, counts = ag.Tensor(np.ones(20_000), requires_grad=True), []
+    for _ in range(3):
+        ag.checkpoint(lambda x: x * x * x)(x).sum().backward()
+        counts.append(set(eager._kernels))
+    assert counts[1] == counts[2]
+    assert_array_equal(x.grad.numpy(), 9)
+
+
+def test_a_change_to_a_container_is_never_lost():
+    remember, cache = ag.checkpoint(lambda x, cache: cache.append(x * 2)), []
+    remember(ag.Tensor(1.0), cache)
+    assert cache[0].item() == 2
+    with pytest.raises(TraceError, match="changed a list"):
+        remember(ag.Tensor(1.0), cache)
 
 
 def test_plain_arrays_give_plain_arrays():

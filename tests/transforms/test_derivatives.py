@@ -146,6 +146,7 @@ def test_jacobian_takes_the_cheaper_mode_and_calls_the_function_once(rows, colum
         calls.append(x)
         return matrix @ x
 
+    ag.jacobian(lambda x: matrix @ x)(np.ones(columns))  # loads and compiles what it needs
     tracemalloc.start()
     got = ag.jacobian(f)(np.ones(columns))
     peak = tracemalloc.get_traced_memory()[1]

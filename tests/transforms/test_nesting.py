@@ -94,6 +94,22 @@ def test_a_recording_replays_on_other_values(names):
     assert_allclose(recorder.program.run([V])[0], f(V))
 
 
+@pytest.mark.parametrize("names", PAIRS[::5], ids="-".join)
+def test_compile_wraps_transforms(names):
+    f, _ = nested(names)
+    compiled = ag.compile(f)
+    for x in (X, V):
+        assert_allclose(compiled(x), f(x))
+    assert compiled.recordings == 1
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_transforms_wrap_compile(name):
+    transform, compiled = STEPS[name][0], ag.compile(function)
+    compiled(ag.Tensor(X))
+    assert_allclose(transform(compiled)(X), transform(function)(X))
+
+
 def derivative(mode):
     if mode == "grad":
         return ag.grad

@@ -92,6 +92,12 @@ def test_each_example_draws_its_own_random_numbers():
     assert_array_equal(noise(), noise())
 
 
+def test_a_compiled_function_draws_for_each_example_too():
+    noise = ag.compile(lambda: _random.uniform((5,)))
+    noise()
+    assert len(np.unique(ag.vmap(lambda x: noise())(X))) == 10
+
+
 def test_a_module_gives_the_same_gradients_mapped_or_batched():
     model = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.GELU(), nn.Linear(4, 2))
     gradients = []
