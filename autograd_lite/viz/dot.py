@@ -115,19 +115,17 @@ def _add_frame(
         with digraph.subgraph(name=f"cluster{number}") as cluster:
             title, *details = captions.frames[part]
             if part.modules:
-                lines = textwrap.wrap(title, 20, break_long_words=False)
+                # In a stack an arrow enters at the top, and must miss the title.
+                width = 14 if direction == "TB" and len(part.modules) > 1 else 24
+                lines = textwrap.wrap(title, width, break_long_words=False)
                 texts = [_text(line, 11, _MODULE, bold=True) for line in lines]
-                texts.append(_text(details[0], 10, _MODULE))
+                texts += [_text(line, 10, _MODULE) for line in textwrap.wrap(details[0], width)]
                 cluster.attr(style="rounded,filled", color="#d9a9c4", fillcolor="#cc79a70c")
             else:
                 texts = [_text(title, 16, bold=True)]
                 cluster.attr(style="rounded,filled,dashed", color=_MUTED, fillcolor="#1f293308")
-            # In a stack an arrow enters at the top, on the left, and must miss the title.
-            side = "right" if direction == "TB" and len(part.modules) > 1 else "left"
-            cells = [f'<td align="{side}">{text}</td>' for text in texts]
-            if side == "right":
-                cells.append(f'<td width="{12 * max(map(len, [*lines, *details])) + 16}"></td>')
-            cluster.attr(label=_table(cells, 0), labeljust=side[0], labelloc="t", margin="10")
+            label = _table([f'<td align="left">{text}</td>' for text in texts], padding=0)
+            cluster.attr(label=label, labeljust="l", labelloc="t", margin="10")
             _add_frame(cluster, part, captions, ids, direction)
 
 
