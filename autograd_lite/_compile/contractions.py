@@ -210,7 +210,7 @@ def _split_depth(
             for view, step in ((a, a_step), (b, b_step))
         )
         piece = partial.slice((slice(start, start + number),))
-        loops = Depth(((size, a_step, b_step), *map(tuple, inner)), depth.across)
+        loops = Depth(((size, a_step, b_step), *inner), depth.across)
         emitter.emit(piece.size, Statement("contract", operands, piece.access(lifted), loops))
     if partial.shape[0] > 1:
         partial = emitter.reduce("sum", partial, [0], out.dtype)

@@ -88,7 +88,8 @@ def _has_kernels(op: Op) -> bool:
         or op in CONTRACTIONS
         or op is overlap_add
     )
-    return known and not op.effectful and op.name not in ("stop_gradient", "real", "overwrite")
+    passes_on = op.name in ("stop_gradient", "real", "overwrite", "checkpoint")
+    return known and not op.effectful and not passes_on
 
 
 def _run(what: Any, options: Options, function: Callable[..., Any], values: Sequence[Value]) -> Any:

@@ -1,6 +1,7 @@
 """`Executable`: a program, compiled and loaded, that runs on arrays."""
 
 import ctypes
+import functools
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from types import MappingProxyType
@@ -12,7 +13,7 @@ from autograd_lite._compile import blocks, threads
 from autograd_lite._compile.codegen import runtime
 from autograd_lite._compile.lower import native_name
 from autograd_lite._compile.machine_code import Library
-from autograd_lite._compile.plan import ARENA, Address, Call, NumpyCall, Section, Strided, make_plan
+from autograd_lite._compile.plan import ARENA, Address, Call, NumpyCall, Request, Section, Strided, make_plan
 from autograd_lite._compile.pool import Arena, pool
 from autograd_lite._compile.simplify import simplify, without_dead_code
 from autograd_lite._compile.target import host
@@ -32,6 +33,7 @@ class Executable:
         replaces: For each output that is to be written over an input, that input's position.
             Such an output has no slot of its own.
         protected: Further outputs whose arrays must stay as they are if the call fails.
+        shortcuts: Try methods first that hold only for finite numbers.
     """
 
     def __init__(
@@ -39,19 +41,23 @@ class Executable:
         program: Program,
         replaces: Mapping[int, int] = MappingProxyType({}),
         protected: Collection[int] = (),
+        shortcuts: bool = True,
     ) -> None:
         self.program, self._constants = simplify(program)
         self.threads = threads.count
         self.runs = 0
         self._pool, target = pool(), host()
         given, first_output = len(program.inputs), len(self.program.inputs)
-        plan = make_plan(
-            self.program,
+        shortcuts = shortcuts and _can_try_twice(self.program)
+        self._retry = functools.cache(lambda: Executable(program, replaces, protected, False)) if shortcuts else None
+        request = Request(
             {first_output + output: source for output, source in replaces.items()},
             {first_output + output for output in (*replaces, *protected)},
             target,
             self.threads,
+            shortcuts,
         )
+        plan = make_plan(self.program, request)
         self._given, self._arena_bytes = given, plan.arena_bytes
         self._library = Library(plan.code, target)
         self._kernels = [self._library.address(f"k{i}") for i in range(plan.kernels)]
@@ -131,6 +137,8 @@ class Executable:
             status = shared.enter(self._only_job, arrays, arena.address)
         shared.arenas.append(arena)
         if status == runtime.FAILED:
+            if self._retry:
+                return self._retry().run(arrays)
             self._raise_failure(arrays)
         return status - runtime.BAD_SLOT if status else None
 
@@ -193,6 +201,13 @@ class Executable:
         return outputs
 
 
+def _can_try_twice(program: Program) -> bool:
+    """Whether it has convolutions, and no effect comes before the last of them."""
+    steps = program.instructions
+    last = max([i for i, step in enumerate(steps) if "geometry" in step.options], default=None)
+    return last is not None and all(native_name(s) for s in steps[:last] if s.op.effectful)
+
+
 def canonical(dtype: np.dtype) -> np.dtype:
     """The one dtype object, of all equal ones, that generated code expects."""
     return np.dtype(dtype.str)
@@ -202,4 +217,4 @@ def fitted(value: Any, var: Var) -> Any:
     """A value of the variable's shape and dtype, laid out as generated code expects."""
     if var.weak:
         return float(value)
-    return np.require(value, requirements="CAE").view(canonical(var.dtype))
+    return np.require(value, requirements=["C", "A", "E"]).view(canonical(var.dtype))

@@ -75,7 +75,7 @@ class Compiled(Generic[P, R]):
         """How many times the function has been recorded."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if mode.recorder is not None or mode.observers:
+        if mode.recorder is not None or mode.observers or mode.key_filters:
             return self._function(*args, **kwargs)
         entries = self._entries
         for entry in entries:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile import contractions
+from autograd_lite._compile import contractions, winograd
 from autograd_lite._compile.emitter import Emitter, Operand
 from autograd_lite._compile.kernel import Fallback, Kernel, Statement, is_native
 from autograd_lite._compile.layout import View
@@ -27,9 +27,12 @@ _BOOL = np.dtype(bool)
 _INDEX = np.dtype(np.int64)
 
 
-def lower(program: Program, target: Target, threads: int) -> list[Kernel | Fallback]:
-    """The kernels of a program. Its inputs, then its outputs, are the buffers with slots."""
-    lowering = _Lowering(program, Emitter(target, threads))
+def lower(program: Program, target: Target, threads: int, shortcuts: bool = False) -> list[Kernel | Fallback]:
+    """The kernels of a program. Its inputs, then its outputs, are the buffers with slots.
+
+    With `shortcuts`, it may use methods that hold only for finite numbers, and checks for those.
+    """
+    lowering = _Lowering(program, Emitter(target, threads), shortcuts)
     for lowering.emitter.origin, instruction in enumerate(program.instructions):
         lowering.add(instruction)
     return lowering.emitter.kernels
@@ -47,8 +50,8 @@ def native_name(instruction: Instruction) -> str | None:
 
 
 class _Lowering:
-    def __init__(self, program: Program, emitter: Emitter) -> None:
-        self.emitter = emitter
+    def __init__(self, program: Program, emitter: Emitter, shortcuts: bool) -> None:
+        self.emitter, self.shortcuts = emitter, shortcuts
         ends = {
             var: View.dense(var.shape, var.dtype, slot=slot)
             for slot, var in enumerate((*program.inputs, *program.outputs))
@@ -205,14 +208,18 @@ class _Lowering:
         if self.instruction.op is matmul:
             shared = [self.factors[x] > 2 for x in self.instruction.operands]
             return contractions.matmul(self.emitter, a, b, out.shape, shared)
-        return CONTRACTIONS[self.instruction.op](self.emitter, a, b, out.shape, options["geometry"])
+        op, geometry = self.instruction.op, options["geometry"]
+        filters = out.shape if op is convolution.conv_filter_grad else b.shape
+        image = b.shape if op is convolution.conv_filter_grad else out.shape
+        fast = self.shortcuts and winograd.suits(geometry, image, filters)
+        return CONTRACTIONS[op][fast](self.emitter, a, b, out.shape, geometry)
 
 
-CONTRACTIONS: dict[Op, Callable[..., View]] = {
-    matmul: contractions.matmul,
-    convolution.conv: contractions.conv,
-    convolution.conv_input_grad: contractions.conv_input_grad,
-    convolution.conv_filter_grad: contractions.conv_filter_grad,
+CONTRACTIONS: dict[Op, tuple[Callable[..., View], ...]] = {
+    matmul: (),
+    convolution.conv: (contractions.conv, winograd.conv),
+    convolution.conv_input_grad: (contractions.conv_input_grad, winograd.conv_input_grad),
+    convolution.conv_filter_grad: (contractions.conv_filter_grad, winograd.conv_filter_grad),
 }
 _RULES: dict[Op, Callable[..., View]] = {
     **dict.fromkeys(CONTRACTIONS, _Lowering.contraction),

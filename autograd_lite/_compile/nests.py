@@ -90,11 +90,11 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
     operands: dict[Operand, int] = {}
     body: dict[Line, int] = {}
     values: dict[Access, int] = {}
-    stores = []
+    stores: list[tuple[Any, ...]] = []
 
-    def operand(access: Access, inner: Shape = (0,) * len(depth), **role: bool) -> int:
-        strides = (*strides_over(access.runs, sizes), *inner)
-        return operands.setdefault(Operand(*access[:2], strides, **role), len(operands))
+    def operand(access: Access, inner: Shape = (), **role: bool) -> int:
+        strides = (*strides_over(access.runs, sizes), *(inner or (0,) * len(depth)))
+        return operands.setdefault(Operand(access.buffer, access.offset, strides, **role), len(operands))
 
     def line(op: str, dtype: np.dtype, args: Any, detail: Any) -> int:
         return body.setdefault(Line(op, dtype, tuple(args), detail), len(body))

@@ -73,12 +73,19 @@ class Plan(NamedTuple):
     arena_bytes: int
 
 
-def make_plan(
-    program: Program, replaces: dict[int, int], protected: set[int], target: Target, threads: int
-) -> Plan:
-    """Compile a simplified program, or fetch the result from the cache. See `schedule` for the rest."""
-    key = f"{target} {threads} {replaces} {sorted(protected)} {fingerprint(program)}"
-    return cache.cached(key, lambda: _compile(program, replaces, protected, target, threads))
+class Request(NamedTuple):
+    """What to compile a program for. `lower` and `schedule` explain the fields."""
+
+    replaces: dict[int, int]
+    protected: set[int]
+    target: Target
+    threads: int
+    shortcuts: bool
+
+
+def make_plan(program: Program, request: Request) -> Plan:
+    """Compile a simplified program, or fetch the result from the cache."""
+    return cache.cached(f"{request} {fingerprint(program)}", lambda: _compile(program, request))
 
 
 def fingerprint(program: Program) -> str:
@@ -99,10 +106,9 @@ def fingerprint(program: Program) -> str:
     return "\n".join([*lines, repr([numbers[var] for var in program.outputs])])
 
 
-def _compile(
-    program: Program, replaces: dict[int, int], protected: set[int], target: Target, threads: int
-) -> Plan:
-    nests = to_nests(recompute(fuse(lower(program, target, threads))), target, threads)
+def _compile(program: Program, request: Request) -> Plan:
+    replaces, protected, target, threads, shortcuts = request
+    nests = to_nests(recompute(fuse(lower(program, target, threads, shortcuts))), target, threads)
     stages = schedule(nests, replaces, protected, target, threads)
     header = aligned(8 * (len(program.inputs) + len(program.outputs) + 16))
     panel = aligned(max((nest.scratch for nest in nests if isinstance(nest, Nest)), default=0))

@@ -16,6 +16,7 @@ from autograd_lite._compile import cache
 from autograd_lite._compile.blocks import Lease
 from autograd_lite._compile.codegen import runtime
 from autograd_lite._compile.machine_code import Library, compile_runtime
+from autograd_lite._compile.spec import MAX_PARTS_PER_THREAD
 from autograd_lite._compile.target import host
 from autograd_lite._compile.threads import MAX_THREADS
 
@@ -49,7 +50,7 @@ class Pool:
         )
         self._work = ctypes.CFUNCTYPE(word, pointer, word)(self._library.address("work"))
         self.clock = ctypes.CFUNCTYPE(word)(self._library.address("ticks"))
-        memory = np.zeros(runtime.CLAIMS + 64 * MAX_THREADS + 8, np.int64)
+        memory = np.zeros(runtime.CLAIMS + 8 * MAX_PARTS_PER_THREAD * MAX_THREADS + 8, np.int64)
         self._words = memory[-memory.ctypes.data % 64 // 8 :]
         self.address = self._words.ctypes.data
         self.arenas: list[Arena] = []

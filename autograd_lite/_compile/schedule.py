@@ -17,13 +17,14 @@ from autograd_lite._compile.in_place import Task, followers, with_safe_writes
 from autograd_lite._compile.kernel import Fallback
 from autograd_lite._compile.layout import Buffer
 from autograd_lite._compile.nests import Nest, Operand
-from autograd_lite._compile.spec import Spec, part_range
+from autograd_lite._compile.spec import MAX_PARTS_PER_THREAD, Spec, part_range
 from autograd_lite._compile.target import Target
 from autograd_lite._ops.op import Shape
 
 _WORTH_THREADS = 60_000  # cycles in a program from which a second thread pays
 _SMALL = 20_000  # cycles of a nest that is too short to unbalance a phase
 _TINY = 1_500
+_PART_BYTES = 2**18  # of results, so that they are still in cache for the part's next nest
 _PART = 400_000  # cycles in a part at which handing out more of them costs nothing
 _FAILED = Buffer(1, np.dtype(bool))  # stands for the outcome of the checks
 
@@ -74,6 +75,11 @@ def schedule(
             if not waiting[follower]:
                 heapq.heappush(ready, place[follower])
 
+    def premature(nest: Nest) -> bool:
+        """Whether its large result would only lie waiting for other inputs of its consumers."""
+        large = sum(buffer.nbytes for buffer in nest.writes()) > _PART_BYTES
+        return large and bool(after[nest]) and all(waiting[task] > 1 for task in after[nest])
+
     while ready:
         nests = [task for i in sorted(ready) if isinstance(task := tasks[i], Nest)]
         if not nests:
@@ -86,7 +92,7 @@ def schedule(
         phase, deferred = Phase(_wanted_parts(leader, threads)), []
         while ready:
             task = tasks[heapq.heappop(ready)]
-            if isinstance(task, Nest) and _join(phase, task, protected, threads):
+            if isinstance(task, Nest) and not (deferred and phase.nests and premature(task)) and _join(phase, task, protected, threads):
                 finish(task)
             else:
                 deferred.append(place[task])
@@ -98,8 +104,9 @@ def schedule(
 
 def _wanted_parts(nest: Nest, threads: int) -> int:
     """A few parts per thread if the nest is long, so that a slow thread holds up little."""
-    parts, most = threads, min(nest.spec.units, nest.most_parts, 8 * threads)
-    while threads > 1 and 2 * parts <= most and nest.cycles >= 2 * parts * _PART:
+    parts, most = threads, min(nest.spec.units, nest.most_parts, MAX_PARTS_PER_THREAD * threads)
+    streamed = sum(buffer.nbytes for buffer in set(nest.writes()))
+    while 2 * parts <= most and (nest.cycles >= 2 * parts * _PART or streamed > parts * _PART_BYTES):
         parts *= 2
     while parts > threads and not _divides_evenly(nest, parts):
         parts //= 2
@@ -115,9 +122,9 @@ def _join(phase: Phase, nest: Nest, protected: set[int], threads: int) -> bool:
     """Add the nest to the phase, if it can run there without a barrier and without imbalance."""
     parts = phase.parts
     wanted = _wanted_parts(nest, threads)
-    if nest.cycles > _SMALL and parts != wanted:
-        if not _divides_evenly(nest, parts) or wanted > 2 * parts:
-            return False
+    uneven = parts != wanted and not _divides_evenly(nest, parts)
+    if nest.cycles > _SMALL and (uneven or wanted > 2 * parts):
+        return False
     if nest.cycles < _TINY and parts > 1:  # sharing it would save less than one barrier costs
         follows = any(Reach.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
         nest.alone = True

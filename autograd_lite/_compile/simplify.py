@@ -32,7 +32,8 @@ def simplify(program: Program) -> tuple[Program, list[np.ndarray]]:
     merged = merge_sums(program)
     if merged.instructions != program.instructions:
         program = _Rewriter(without_dead_code(merged)).run()
-    return _with_own_outputs(_with_constant_inputs(without_dead_code(program), found := [])), found
+    constants: list[np.ndarray] = []
+    return _with_own_outputs(_with_constant_inputs(without_dead_code(program), constants)), constants
 
 
 def without_dead_code(program: Program, effects: bool = True) -> Program:

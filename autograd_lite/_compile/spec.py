@@ -7,6 +7,8 @@ import numpy as np
 
 from autograd_lite._ops.op import Shape
 
+MAX_PARTS_PER_THREAD = 32
+
 
 class Line(NamedTuple):
     """One value of a kernel's body. `args` number earlier lines.

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
+from itertools import combinations
 from typing import NamedTuple
 
 from autograd_lite._ops.op import Shape
@@ -53,11 +54,14 @@ def choose_tile(
             accumulators, (a, b) = math.prod(shape), loads(shape)
             vectors = a + b if across or axes[-1].a else b
             # Two multiply-adds and two loads a cycle, and a multiply-add takes four.
-            step = max(accumulators / 2, (a + b) / 2, 4) + 0.1 * (a + b) + 0.25 * vectors
+            step = max(accumulators / 2, (a + b) / 2, 4) + 0.05 * (a + b) + 0.1 * vectors
             total += n * (steps * step + accumulators * finish + 12)
         if -(-counts[0] // extents[0]) % threads or counts[0] % extents[0]:
             total += _BARRIER  # threads cannot keep the rows that they had in the kernel before
-        return total * (1 + 0.015 * (len(blocks) - 1))  # ragged edges cost code and balance
+        # Ragged edges cost code and balance, and rows that lie far apart crowd the cache.
+        rows = [i for i, axis in enumerate(axes[:-1]) if not (axis.a and axis.b)]
+        gaps = sum(extents[i] > 1 and extents[j] < counts[j] for i, j in combinations(rows, 2))
+        return total * (1 + 0.03 * (len(blocks) - 1) + 0.03 * gaps)
 
     def candidates() -> Iterator[Shape]:
         for columns in range(1, min(counts[-1], 8) + 1):

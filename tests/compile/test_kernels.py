@@ -107,3 +107,36 @@ def test_small_eager_programs_never_load_the_compiler():
         assert "llvmlite" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+UPSTREAM = np.random.default_rng(1).standard_normal(60_000, np.float32)
+
+
+def conv_with_gradients(x, w, padding=1):
+    z, pullback = ag.vjp(lambda x, w: ag.conv2d(x, w, padding=padding), x, w)
+    return z, *pullback(UPSTREAM[: z.size].astype(z.dtype).reshape(z.shape))
+
+
+@pytest.mark.parametrize("padding", [0, 1, 2])
+@pytest.mark.parametrize("shape", [(6, 12, 12, 32, 48), (5, 9, 14, 40, 33), (1, 30, 17, 64, 64)])
+def test_winograd_is_as_accurate_as_the_direct_sum(shape, padding, monkeypatch):
+    monkeypatch.setattr(primitives, "LARGE", np.inf)
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal(shape[:4], "f4"), rng.standard_normal((3, 3, *shape[3:]), "f4")
+    compiled = ag.compile(conv_with_gradients)
+    results = compiled(x, w, padding), conv_with_gradients(x, w, padding)
+    with compiled.profile() as report:
+        compiled(x, w, padding)
+    assert sum(" 16 " in k.kernel or "[16 " in k.kernel for k in report.kernels if "contract" in k.kernel) >= 2
+    exact = conv_with_gradients(x.astype("f8"), w.astype("f8"), padding)
+    for got, direct, expected in zip(*results, exact, strict=True):
+        assert np.std(got - expected) < 2 * np.std(direct - expected)
+
+
+def test_winograd_leaves_infinities_as_they_are(monkeypatch):
+    monkeypatch.setattr(primitives, "LARGE", np.inf)
+    x, w = np.ones((4, 10, 10, 32), "f4"), np.ones((3, 3, 32, 32), "f4")
+    x[1, 4, 5, 6] = np.inf
+    z = ag.compile(lambda x, w: ag.conv2d(x, w))(x, w).numpy()
+    np.testing.assert_array_equal(z, ag.conv2d(x, w).numpy())
+    assert np.isinf(z).sum() == 9 * 32

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
-from autograd_lite._compile.codegen.body import Cursor, evaluate, for_each_unit, walk
+from autograd_lite._compile.codegen.body import Cursor, Visit, evaluate, for_each_unit, walk
 from autograd_lite._compile.codegen.builder import POINTER, Function, Val
 from autograd_lite._compile.codegen.copies import copy_block
 from autograd_lite._compile.spec import Spec
+from autograd_lite._compile.tiling import chunk_size
 from autograd_lite._ops.op import Shape
 
 _LONGEST_UNROLLED_BODY = 8
+_BLOCK = 128
 
 
 def generate(fn: Function, spec: Spec) -> None:
@@ -55,9 +57,8 @@ def generate(fn: Function, spec: Spec) -> None:
                 for p, total in zip(points, totals, strict=True)
             ]
 
-        depth = list(enumerate(spec.sizes))[kept:]
         zeros = [fn.constant(0, dtype, lanes)] * len(points)
-        totals = walk(fn, pair, depth, (vector, lanes), multiply_add, zeros)
+        totals = _sum_in_blocks(fn, spec, pair, vector, multiply_add, zeros)
         if spec.across or len(spec.body) > _LONGEST_UNROLLED_BODY:
             _finish_in_a_loop(
                 fn, spec, cursor, extents[:kept], _summed(totals) if spec.across else totals
@@ -69,6 +70,33 @@ def generate(fn: Function, spec: Spec) -> None:
             evaluate(spec.body, here, vector, lanes, live(point, 0), total)
 
     for_each_unit(fn, spec, block)
+
+
+def _sum_in_blocks(
+    fn: Function, spec: Spec, pair: Cursor, vector: int, multiply_add: Visit, zeros: list[Val]
+) -> Sequence[Val]:
+    """Run the summed loops. A long float32 sum restarts from zero now and then, for accuracy."""
+    depth, lanes = list(enumerate(spec.sizes))[spec.summed.index(True) :], spec.lanes
+    steps = [-(-size // lanes) if axis == vector else size for axis, size in depth]
+    if math.prod(steps) <= 2 * _BLOCK or zeros[0].dtype.itemsize > 4:
+        return walk(fn, pair, depth, (vector, lanes), multiply_add, zeros)
+    level = next(i for i in range(len(steps)) if math.prod(steps[i + 1 :]) <= _BLOCK)
+    axis = depth[level][0]
+    chunk = chunk_size(steps[level], _BLOCK // math.prod(steps[level + 1 :]))
+    size = lanes * zeros[0].dtype.itemsize
+    stack = fn.stack(len(zeros) * size)
+    places = [stack.plus(number * size) for number in range(len(zeros))]
+
+    def block(pair: Cursor, count: int, _: Any) -> None:
+        inner = [(axis, count), *depth[level + 1 :]]
+        sums = walk(fn, pair, inner, (vector, lanes), multiply_add, zeros)
+        for place, total in zip(places, sums, strict=True):
+            place.store(place.load(total.dtype, lanes) + total)
+
+    for place in places:
+        place.store(zeros[0])
+    walk(fn, pair, depth[: level + 1], (axis, chunk * (lanes if axis == vector else 1)), block)
+    return [place.load(zeros[0].dtype, lanes) for place in places]
 
 
 def _dense_steps(sizes: Sequence[int], order: Sequence[int], itemsize: int) -> Shape:
