@@ -74,6 +74,11 @@ class no_grad:
 
     _level = staticmethod(next_level)
 
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        """As a decorator, it works with or without parentheses."""
+        self = super().__new__(cls)
+        return self if function is None else self(function)
+
     def __enter__(self) -> None:
         mode.outer = mode.paused, mode.outer
         mode.paused = self._level()

@@ -22,7 +22,7 @@ from autograd_lite._graph.mode import mode, next_level, setting
 from autograd_lite._graph.node import OUTPUT, Constant, Node
 from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
-from autograd_lite._ops.shapes import concatenate, reshape
+from autograd_lite._ops.shapes import concatenate
 from autograd_lite._tensor.methods import ArrayMethods
 from autograd_lite._tensor.overrides import OVERRIDES
 from autograd_lite._tensor.views import View
@@ -46,12 +46,13 @@ class Tensor(ArrayMethods):
     array([[3., 4.]])
     """
 
-    __slots__ = ("__weakref__", "_grad", "_layout", "_name", "_node", "_trace", "_view")
+    __slots__ = ("__weakref__", "_element", "_grad", "_layout", "_name", "_node", "_trace", "_view")
     _trace: Trace
     _node: Node | None
     _grad: Tensor | None
     _view: View | None
     _name: str | None
+    _element: bool  # set only on one element read from a tensor, which is a copy
     _layout: str | None  # the layout of the convolution that this came from, to catch a mix-up
 
     def __init__(
@@ -158,6 +159,9 @@ class Tensor(ArrayMethods):
 
     def __int__(self) -> int:
         return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.ndim:
@@ -335,6 +339,11 @@ class Tensor(ArrayMethods):
             cell._view = None
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if hasattr(self, "_element") and not (self.is_leaf and self.requires_grad):
+            raise UnsupportedError(
+                "a single element, as x[i] gives, is a copy, so this write would not reach x. "
+                "Write x[i] = value or x.data[i] = value, or take a .copy() of the element."
+            )
         if self.dtype.kind not in "fc" and isinstance(value, Tensor):
             value._refuse_to_drop_gradient(f"Writing into a {self.dtype} tensor", "a float target")
         self._write(OVERRIDES[operator.setitem](self, key, value))
@@ -528,12 +537,13 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
         if result._data.shape or op.name != "slice":  # x[0] of a vector is a copy in NumPy
             base, paused = ready[0], mode.paused
             root, seen, path, before = base._view or (base, base._data, None, paused)
-            if path and path[0] and path[1] is reshape:
-                if base._view.is_copy():  # then it is the root of its own views
-                    base._view, root, seen, path, before = None, base, base._data, None, paused
-                elif op is reshape:  # two in a row are one
-                    path = path[0]
-            result._view = _new_view(View, (root, seen, (path, op, options), max(before, paused)))
+            if path and base._view.is_copy():  # then it is the root of its own views
+                base._view, root, seen, path, before = None, base, base._data, None, paused
+            result._view = _new_view(
+                View, (root, seen, [path, op, options, None], max(before, paused))
+            )
+        else:
+            result._element = True
         if layout and op.name == "slice" and all(type(part) is slice for part in options["key"]):
             result._layout = layout
     elif layout and (op.family is ELEMENTWISE or op is concatenate) and not op.multiple:
@@ -549,7 +559,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> ndarray:
     """Anything array-like as a numeric array in the machine's byte order, not always a copy."""
     if hasattr(data, "mask") and isinstance(data, ndarray):
         raise UnsupportedError("a masked array would lose its mask. Pass array.filled(value).")
-    array = np.asarray(data, dtype)
+    array = np.asarray(data, None if data is None else dtype)  # NumPy would turn None into NaN
     if array.dtype.kind not in "fciub":
         raise UnsupportedError(
             f"expected numbers, but got {type(data).__name__} of dtype {array.dtype}."

@@ -19,14 +19,14 @@ class View(NamedTuple):
 
     root: Any
     seen: Any
-    path: Any  # (earlier path, op, options), or None for the root itself
+    path: Any  # [earlier path, op, options, an array laid out alike or None]; None for the root
     paused: int  # the grad mode in which the view was taken
 
     def steps(self) -> list[tuple[Op, Options]]:
         """The operations from the root to the view."""
         steps, path = [], self.path
         while path:
-            path, op, options = path
+            path, op, options, _ = path
             steps.append((op, options))
         return steps[::-1]
 
@@ -37,8 +37,21 @@ class View(NamedTuple):
         """
         if not (self.path and self.path[0] and self.path[1] is reshape):
             return False
-        before = self._replace(path=self.path[0]).read(np.empty(self.root.shape, bool))
-        return before.size > 0 and not np.may_share_memory(before, reshape(before, **self.path[2]))
+        path, steps = self.path, []
+        while path and path[3] is None:  # back to a step already judged, so a chain stays linear
+            steps.append(path)
+            path = path[0]
+        probe = path[3] if path else np.empty(self.root.shape, bool)
+        try:
+            for _, op, options, _ in reversed(steps):
+                keeps = op is reshape
+                probe = (
+                    probe.reshape(options["shape"], copy=False) if keeps else op(probe, **options)
+                )
+        except ValueError:
+            return True
+        self.path[3] = probe
+        return False
 
     def read(self, root: Value) -> Value:
         """The view's value, given the root's."""

@@ -5,6 +5,7 @@ script, begins with `meet`, which turns a disagreement into an error.
 """
 
 import atexit
+import faulthandler
 import os
 import sys
 import time
@@ -18,20 +19,32 @@ import numpy as np
 from autograd_lite._compile.threads import get_num_threads, set_num_threads
 from autograd_lite.errors import DistributedError
 
-try:
-    from mpi4py import MPI
-    from mpi4py.util import pkl5
-    from threadpoolctl import threadpool_limits
-except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI
-    raise DistributedError(
-        "autograd_lite.distributed needs MPI. In the project's folder, run pip install \"."
-        f'[distributed]", or ".[cluster]" to use the MPI that the machine has. ({error})'
-    ) from error
+
+def _wait_for_all_ranks_to_start() -> tuple[Any, Any]:
+    """mpi4py's MPI module, and a communicator of our own.
+
+    Some launchers never notice a rank that dies before it gets here, so the wait has a deadline.
+    """
+    seconds = float(os.environ.get("AUTOGRAD_LITE_START_TIMEOUT", "120"))
+    faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+    try:
+        from mpi4py import MPI
+        from mpi4py.util import pkl5
+
+        # A copy keeps the script's own use of mpi4py apart from ours. pkl5 lifts the 2 GB limit.
+        return MPI, pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+    except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI
+        raise DistributedError(
+            "autograd_lite.distributed needs MPI. In the project's folder, run "
+            f'pip install ".[distributed]", or ".[cluster]" to use the machine\'s MPI. ({error})'
+        ) from error
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
 
 _LAUNCHER_SIZES = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 
-# A copy, so that the script's own use of mpi4py cannot mix with ours. pkl5 lifts the 2 GB limit.
-communicator: Any = pkl5.Intracomm(MPI.COMM_WORLD.Dup())
+MPI, communicator = _wait_for_all_ranks_to_start()
 _RANK, _SIZE = communicator.rank, communicator.size
 
 
@@ -87,6 +100,8 @@ def _on_exit(process: int) -> None:
 
 def _share_cores() -> None:
     """Divide this rank's cores among the ranks on its machine that may run on any of them."""
+    from threadpoolctl import threadpool_limits  # comes with the extra, whose absence is told above
+
     everything = set(range(os.cpu_count() or 1))
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything
     machine = communicator.Split_type(MPI.COMM_TYPE_SHARED)

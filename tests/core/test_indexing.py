@@ -167,6 +167,20 @@ def test_statement(statement):
     assert_array_equal(tensor.numpy(), array)
 
 
+@pytest.mark.parametrize("statement", ["x[0].assign(5)", "x[0].data -= 1", "x[0][...] = 5"])
+def test_a_write_to_an_element_does_not_vanish(statement):
+    with pytest.raises(UnsupportedError, match="single element"):
+        exec(statement, {"x": ag.Tensor([1.0, 2.0], requires_grad=True)})
+
+
+def test_a_long_chain_of_views_takes_linear_time_and_stays_linked():
+    y = x = ag.zeros((2, 2))
+    for _ in range(10_000):
+        y = y.reshape(4)[:].reshape(2, 2)
+    y[0, 1] = 5
+    assert x.tolist() == [[0, 5], [0, 0]]
+
+
 def test_a_broadcast_view_is_read_only():
     with pytest.raises(UnsupportedError, match="read-only"):
         np.broadcast_to(ag.Tensor([1.0]), (3,))[0] = 5

@@ -87,7 +87,7 @@ class TestReading:
 
     def test_a_tracked_scalar_prints(self):
         loss = leaf([1 / 3]).sum()
-        assert f"{loss:.3f}" == "0.333" and loss.item() == 1 / 3
+        assert f"{loss:.3f}" == "0.333" and round(loss, 2) == 0.33 and loss.item() == 1 / 3
         assert repr(leaf([1], name="b")) == "Tensor([1.], requires_grad=True, name='b')"
 
     def test_item_needs_one_element(self):
@@ -258,6 +258,8 @@ class TestUpdating:
         assert w.tolist() == [3, 4]
         with pytest.raises(ShapeError, match=r"\(3,\).*\(2,\)"):
             w.assign(np.ones(3))
+        with pytest.raises(UnsupportedError, match="None"):
+            w.assign(w.grad)
 
     @pytest.mark.parametrize(
         "write",
@@ -297,6 +299,7 @@ class TestUpdating:
     def test_no_grad_nests_decorates_and_survives_errors(self):
         x = leaf([1])
         assert not ag.no_grad()(lambda: x * 2)().requires_grad
+        assert not ag.no_grad(lambda: x * 2)().requires_grad
         with pytest.raises(ZeroDivisionError), ag.no_grad():
             with ag.enable_grad():
                 assert (x * 2).requires_grad

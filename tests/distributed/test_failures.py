@@ -52,6 +52,16 @@ def test_every_rank_hears_of_a_disagreement_or_of_rank_zeros_error(launch):
     )
 
 
+def test_a_rank_that_dies_before_the_import_does_not_hang_the_job(launch, tmp_path):
+    script = tmp_path / "early.py"
+    script.write_text(
+        "import os\nassert os.environ['PMI_RANK'] == '0', 'no data here'\n"
+        "import autograd_lite.distributed"
+    )
+    done = launch(2, script, check=False, AUTOGRAD_LITE_START_TIMEOUT="1")
+    assert done.returncode != 0 and "no data here" in done.stderr
+
+
 def test_the_launcher_of_another_mpi_is_refused(launch):
     done = launch(0, "", check=False, OMPI_COMM_WORLD_SIZE="4")
     assert done.returncode != 0 and "MPI sees one process" in done.stderr
