@@ -17,7 +17,7 @@ from autograd_lite._transforms.reverse import grad, value_and_grad, vjp
 from autograd_lite.errors import GradcheckError
 
 if TYPE_CHECKING:
-    from autograd_lite import data, distributed, nn, optim
+    from autograd_lite import data, distributed, fft, linalg, nn, optim
     from autograd_lite._checkpoint import get_rng_state, load, save, set_rng_state
     from autograd_lite._compile.function import compile
     from autograd_lite._compile.threads import get_num_threads, set_num_threads
@@ -35,6 +35,8 @@ _LAZY: dict[str, str] = {
     "gradcheck": "_gradcheck",
     "detect_anomaly": "_gradcheck",
     "data": "data",
+    "fft": "fft",
+    "linalg": "linalg",
     "get_rng_state": "_checkpoint",
     "load": "_checkpoint",
     "save": "_checkpoint",

@@ -5,16 +5,23 @@ A composition takes arrays and tensors of any level, and calls primitives or pla
 
 from autograd_lite._numpy import (  # noqa: F401
     building,
+    calculus,
+    einsum,
     elementwise,
+    fourier,
     indexing,
     joining,
+    linalg,
     moments,
     norms,
     padding,
+    polynomials,
     products,
+    quantiles,
     queries,
     reductions,
     selecting,
     shapes,
+    sorting,
     ufuncs,
 )

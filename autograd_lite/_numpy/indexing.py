@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lite._graph.mode import scoped
-from autograd_lite._ops.elementwise import cast, require, where
-from autograd_lite._ops.indexing import Key, put, set_slice, slice_, take
+from autograd_lite._ops.elementwise import cast, where
+from autograd_lite._ops.indexing import Key, checked_index, put, set_slice, slice_, take
 from autograd_lite._ops.op import Shape, Value
 from autograd_lite._ops.shapes import broadcast_to, inverse_permutation, reshape, transpose
 from autograd_lite._tensor.overrides import implements
@@ -22,22 +22,6 @@ class _Selection(NamedTuple):
     basic: Key
     arrays: dict[int, Value]
     adjacent: bool  # no slice stands between the arrays, so their axes stay where they are
-
-
-class _OutOfBounds(NamedTuple):
-    size: int
-
-    def __call__(self, indices: np.ndarray) -> IndexError:
-        return IndexError(f"index {indices[0]} is out of bounds for an axis of size {self.size}")
-
-
-def checked_index(index: Value, size: int) -> Value:
-    """An index into an axis of `size`, counted from its start. It raises if it is out of bounds."""
-    index = cast(index, np.dtype(np.intp))
-    if type(index) is np.ndarray and index.size and index.min() >= 0 and index.max() < size:
-        return index
-    index = require(index, (index >= -size) & (index < size), error=_OutOfBounds(size))
-    return where(index < 0, index + size, index)
 
 
 def _entry(entry: Any) -> Any:

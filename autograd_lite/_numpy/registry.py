@@ -2,16 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from autograd_lite._graph.mode import mode
-from autograd_lite._ops.elementwise import cast
+from autograd_lite._ops.elementwise import cast, require
 from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import F, implements
 from autograd_lite._tensor.tensor import Tensor, as_array, duplicate, wrap
-from autograd_lite.errors import ShapeError, UnsupportedError
+from autograd_lite.errors import ShapeError, TraceError, UnsupportedError
 
 
 def composes(*functions: Any) -> Callable[[F], F]:
@@ -103,3 +103,22 @@ def refuse_option(name: str, option: str, value: Any, *supported: Any) -> None:
             f"{name}: {option}={value!r} is not supported on a Tensor. "
             f"Use {' or '.join(map(repr, supported))}."
         )
+
+
+class _Unusual(NamedTuple):
+    what: str
+
+    def __call__(self, offenders: np.ndarray) -> TraceError:
+        return TraceError(
+            f"{self.what}, which changes the shape of NumPy's result. Inside compile and vmap a "
+            "shape cannot depend on values, so make this call outside them."
+        )
+
+
+def is_exception(condition: Value, what: str) -> bool:
+    """Read a rare condition that decides a shape. Where it cannot be read, it must be false."""
+    try:
+        return bool(condition)
+    except TraceError:
+        require(condition, ~condition, error=_Unusual(what))
+        return False

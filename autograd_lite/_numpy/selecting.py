@@ -8,13 +8,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._numpy.elementwise import as_operand
-from autograd_lite._numpy.indexing import checked_index
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._numpy.shapes import moveaxis, reshaped, with_ndim
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.indexing import take
+from autograd_lite._ops.indexing import checked_index, take
 from autograd_lite._ops.op import Shape, Value, dtype_of
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value

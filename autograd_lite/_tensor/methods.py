@@ -67,6 +67,15 @@ def _in_place(function: Callable[[Any, Any], Any], symbol: str) -> Binary:
     return method
 
 
+def _overwriting(function: Any) -> Callable[..., None]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = call_override(function, (self, *args), kwargs)
+
+    method.__name__ = function.__name__
+    method.__doc__ = f"As `numpy.ndarray.{function.__name__}`: in place."
+    return method
+
+
 def _pytorch_only(name: str, instead: str) -> Callable[..., NoReturn]:
     def method(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(f".{name}() is PyTorch's. Tensors follow NumPy: write {instead}.")
@@ -101,6 +110,14 @@ class ArrayMethods(Interceptor):
     def size(self) -> int:
         """The number of elements, as in NumPy."""
         return self._data.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
 
     def __len__(self) -> int:
         if not self.shape:
@@ -162,7 +179,18 @@ class ArrayMethods(Interceptor):
     diagonal, trace, repeat = _method(np.diagonal), _method(np.trace), _method(np.repeat)
     copy, astype, take = _method(np.copy), _method(np.astype), _method(np.take)
     ravel, swapaxes, squeeze = _method(np.ravel), _method(np.swapaxes), _method(np.squeeze)
-    conjugate = conj
+    searchsorted, choose = _method(np.searchsorted), _method(np.choose)
+    argpartition, put = _method(np.argpartition), _method(np.put)
+    sort, partition = _overwriting(np.sort), _overwriting(np.partition)
+    conjugate, __round__ = conj, round
+
+    def compress(self, condition: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """As `numpy.ndarray.compress`."""
+        return call_override(np.compress, (condition, self, *args), kwargs)
+
+    def fill(self: Any, value: Any) -> None:
+        """Set every element to `value`, as `x[...] = value` does."""
+        self[...] = value
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Tensor:
         """As `numpy.ndarray.reshape`."""

@@ -1,0 +1,87 @@
+"""The ufuncs of `scipy.special`. Only a caller who has imported SciPy can reach them."""
+
+import importlib
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._ops import elementwise as ew
+from autograd_lite._ops import mathematics, special
+from autograd_lite._ops.op import ELEMENTWISE, Op, Value
+
+_ROOT_PI, _ROOT_2PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+
+
+def _scipy() -> Any:
+    return importlib.import_module("scipy.special")
+
+
+def _op(name: str, *rules: Callable[..., Value]) -> Op:
+    return Op(name, lambda *operands: getattr(_scipy(), name)(*operands), ELEMENTWISE, rules)
+
+
+def _polygamma(x: Value, order: int) -> Value:
+    return _scipy().zeta(order + 1, x) * ((-1) ** (order + 1) * math.factorial(order))
+
+
+def _ratio(a: Value, b: Value) -> Value:
+    """a / b, and 0 where both are 0."""
+    return a / ew.where((a == 0) & (b == 0), 1, b)
+
+
+polygamma = Op(
+    "polygamma", _polygamma, ELEMENTWISE, [lambda g, x, order: g * polygamma(x, order=order + 1)]
+)
+psi = _op("psi", lambda g, x: g * polygamma(x, order=1))
+log_ndtr = _op("log_ndtr", lambda g, x: g * (2 / _ROOT_2PI / erfcx(x / -math.sqrt(2))))
+erfcx = _op("erfcx", lambda g, x, out: g * (2 * x * out - 2 / _ROOT_PI))
+
+_OPS = [
+    psi,
+    log_ndtr,
+    erfcx,
+    _op("gammaln", lambda g, x: g * psi(x)),
+    _op("loggamma", lambda g, x: g * psi(x)),
+    _op("gamma", lambda g, x, out: g * (out * psi(x))),
+    _op(
+        "betaln",
+        lambda g, a, b: g * (psi(a) - psi(a + b)),
+        lambda g, a, b: g * (psi(b) - psi(a + b)),
+    ),
+    _op(
+        "beta",
+        lambda g, a, b, out: g * (out * (psi(a) - psi(a + b))),
+        lambda g, a, b, out: g * (out * (psi(b) - psi(a + b))),
+    ),
+    _op("logit", lambda g, x: g / (x * (1 - x))),
+    _op("log_expit", lambda g, x: g * ew.sigmoid(-x)),
+    _op("xlogy", lambda g, b: g * ew.log(b), lambda g, a, b: g * _ratio(a, b)),
+    _op("xlog1py", lambda g, b: g * ew.log1p(b), lambda g, a, b: g * _ratio(a, 1 + b)),
+    _op("entr", lambda g, x: g * (-1 - ew.log(x))),
+    _op("rel_entr", lambda g, a, b: g * (1 + ew.log(a / b)), lambda g, a, b: g * -_ratio(a, b)),
+    _op("erfinv", lambda g, out: g * (_ROOT_PI / 2 * ew.exp(out * out))),
+    _op("erfcinv", lambda g, out: g * (-_ROOT_PI / 2 * ew.exp(out * out))),
+    _op("ndtr", lambda g, x: g * (ew.exp(-0.5 * (x * x)) / _ROOT_2PI)),
+    _op("ndtri", lambda g, out: g * (ew.exp(0.5 * (out * out)) * _ROOT_2PI)),
+]
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **{op.name: op for op in _OPS},
+    "erf": special.erf,
+    "erfc": special.erfc,
+    "expit": ew.sigmoid,
+    "log1p": ew.log1p,
+    "expm1": mathematics.expm1,
+    "exp2": mathematics.exp2,
+    "cbrt": mathematics.cbrt,
+    "i0": lambda x: special.bessel_i(x, order=0),
+    "i1": lambda x: special.bessel_i(x, order=1),
+}
+
+
+def find(ufunc: np.ufunc) -> Callable[..., Value] | None:
+    """The differentiable version of a ufunc, if it is one of these."""
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return FUNCTIONS.get(ufunc.__name__) if is_scipys else None

@@ -1,0 +1,216 @@
+"""Cholesky, QR, eigenvalue and singular value decompositions of stacks of matrices.
+
+The rules are the textbook's, which are written for conjugated gradients. So each conjugates the
+gradients that it gets, and its result.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import cast, imag, where, zero_wins
+from autograd_lite._ops.linalg import adjoint, conj, identity, inv, real_dtype, solve, stacked
+from autograd_lite._ops.op import Shape, Value, dtype_of
+from autograd_lite._ops.scans import like_operand
+from autograd_lite._ops.shapes import concatenate
+from autograd_lite.errors import GradientError
+
+Inferred = list[tuple[Shape, np.dtype]]
+
+
+def _lower_half(x: Value) -> Value:
+    """The lower triangle, with half of the diagonal."""
+    return x * (np.tri(x.shape[-1], dtype=real_dtype(x)) - identity(x) / 2)
+
+
+def _onto_lower(gradient: Value) -> Value:
+    """The gradient of a Hermitian matrix, as that of the triangle which NumPy reads."""
+    return conj(_lower_half(gradient + adjoint(gradient)))
+
+
+def _row(x: Value) -> Value:
+    return x[..., None, :]
+
+
+def _cholesky_rule(g: Value, out: Value) -> Value:
+    inverse = inv(out)
+    return _onto_lower(adjoint(inverse) @ _lower_half(adjoint(out) @ conj(g)) @ inverse)
+
+
+cholesky = stacked("cholesky", np.linalg.cholesky, _cholesky_rule, infer=like_operand)
+
+
+def _check_free_of_choice(name: str, change: Value, g: Sequence[Value]) -> None:
+    """Raise if the result changes along a choice of basis that LAPACK makes as it likes."""
+    if isinstance(change, np.ndarray) and all(isinstance(part, np.ndarray) for part in g):
+        scale = max(np.abs(part).max(initial=0) for part in g)
+        if np.abs(change).max(initial=0) > scale * np.finfo(change.dtype).eps ** 0.4:
+            raise GradientError(
+                f"{name}: the result depends on an arbitrary choice (the phase of a complex "
+                "vector, or the basis of the extra columns of a full decomposition), so it has no "
+                'gradient. Use full_matrices=False or mode="reduced", and magnitudes or projectors.'
+            )
+
+
+def _essential(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Value]:
+    """The first columns of an orthonormal basis, with the others' gradient moved into theirs."""
+    if basis.shape[-1] == count:
+        return basis, g
+    first, extra, g_extra = basis[..., :count], basis[..., count:], g[..., count:]
+    turn = adjoint(extra) @ g_extra
+    _check_free_of_choice(name, turn - adjoint(turn), [g_extra])
+    return first, g[..., :count] - extra @ (adjoint(g_extra) @ first)
+
+
+def _qr_rule(g: Value, out: Value) -> Value:
+    count = min(out[1].shape[-2:])
+    q, gq = _essential("qr", out[0], conj(g[0]), count)
+    r, gr = out[1][..., :count, :], conj(g[1])[..., :count, :]
+    wide = r.shape[-1] > count
+    if wide:  # the further columns are q.H times those of the operand
+        (r, rest), (gr, g_rest) = ((x[..., :count], x[..., count:]) for x in (r, gr))
+        gq = gq + q @ (rest @ adjoint(g_rest))
+    half = _lower_half(r @ adjoint(gr) - adjoint(gq) @ q)
+    gradient = (gq + q @ (half + adjoint(half))) @ adjoint(inv(r))
+    return conj(concatenate(gradient, q @ g_rest, axis=q.ndim - 1) if wide else gradient)
+
+
+def _infer_qr(x: Value, complete: bool) -> Inferred:
+    *stack, rows, columns = x.shape
+    count = rows if complete else min(rows, columns)
+    return [((*stack, rows, count), x.dtype), ((*stack, count, columns), x.dtype)]
+
+
+qr = stacked(
+    "qr",
+    lambda x, complete: tuple(np.linalg.qr(x, "complete" if complete else "reduced")),
+    _qr_rule,
+    multiple=True,
+    infer=_infer_qr,
+)
+
+
+def _used(g: Value) -> Value:
+    """For each column of a gradient, whether anything depends on that column."""
+    return _row((g != 0).any(-2))
+
+
+def _over_gaps(coupling: Value, values: Value, used: Value) -> Value:
+    """coupling[i, j] / (values[j] - values[i]) off the diagonal.
+
+    Equal values have no derivative for their vectors, which is harmless if neither is used.
+    """
+    gaps = where(np.eye(values.shape[-1], dtype=bool), np.inf, _row(values) - values[..., None])
+    return zero_wins(used | used.mT, coupling / gaps)
+
+
+def _with_fixed_phase(vectors: Value, g: Value, anchor: Value) -> Value:
+    """Account for each complex vector being turned until its entry `anchor` is real."""
+    turn = imag((conj(vectors) * g).sum(-2, keepdims=True))
+    pivot = where(anchor, vectors.real, 0).sum(-2, keepdims=True)
+    return g - 1j * where(anchor & (pivot != 0), turn / where(pivot == 0, 1, pivot), 0)
+
+
+def _eigh_rule(g: Value, out: Value, upper: bool) -> Value:
+    (values, vectors), g_vectors = out, conj(g[1])
+    if vectors.dtype.kind == "c":
+        size = values.shape[-1]
+        anchor = np.arange(size)[:, None] == (size - 1 if upper else 0)
+        g_vectors = _with_fixed_phase(vectors, g_vectors, anchor)
+    coupling = _over_gaps(adjoint(vectors) @ g_vectors, values, _used(g_vectors))
+    gradient = vectors @ (coupling + _row(g[0]) * identity(vectors)) @ adjoint(vectors)
+    return _onto_triangle(gradient, upper)
+
+
+def _onto_triangle(gradient: Value, upper: bool) -> Value:
+    return _onto_lower(gradient.mT).mT if upper else _onto_lower(gradient)
+
+
+def _eigvalsh_rule(g: Value, x: Value, upper: bool) -> Value:
+    vectors = eigh(x, upper=upper)[1]
+    return _onto_triangle((vectors * _row(g)) @ adjoint(vectors), upper)
+
+
+eigh = stacked(
+    "eigh",
+    lambda x, upper: tuple(np.linalg.eigh(x, "U" if upper else "L")),
+    _eigh_rule,
+    multiple=True,
+    infer=lambda x, upper: [(x.shape[:-1], real_dtype(x)), like_operand(x)],
+)
+eigvalsh = stacked(
+    "eigvalsh",
+    lambda x, upper: np.linalg.eigvalsh(x, "U" if upper else "L"),
+    _eigvalsh_rule,
+    infer=lambda x, upper: (x.shape[:-1], real_dtype(x)),
+)
+
+
+def _eig_rule(g: Value, out: Value) -> Value:
+    (values, vectors), size = out, out[0].shape[-1]
+    # Each vector has length 1, and its largest entry is real.
+    sizes = where(vectors.imag == 0, abs(vectors), 0)
+    anchor = np.arange(size)[:, None] == _row(sizes.argmax(-2))
+    g_vectors = _with_fixed_phase(vectors, conj(g[1]), anchor)
+    along = (conj(vectors) * g_vectors).real.sum(-2, keepdims=True)
+    coupling = adjoint(vectors) @ (g_vectors - vectors * along)
+    inner = _over_gaps(coupling, conj(values), _used(g_vectors))
+    inner = inner + _row(conj(g[0])) * identity(vectors)
+    return conj(solve(adjoint(vectors), inner @ adjoint(vectors)))
+
+
+# The results are always complex.
+eig = stacked(
+    "eig",
+    lambda x: tuple(cast(part, dtype_of(x, 1j)) for part in np.linalg.eig(x)),
+    _eig_rule,
+    multiple=True,
+    infer=lambda x: [(x.shape[:-1], dtype_of(x, 1j)), (x.shape, dtype_of(x, 1j))],
+)
+
+
+def _svd_rule(g: Value, out: Value) -> Value:
+    s, count = out[1], out[1].shape[-1]
+    u, gu = _essential("svd", out[0], conj(g[0]), count)
+    v, gv = _essential("svd", adjoint(out[2]), g[2].mT, count)
+    ugu, vgv = adjoint(u) @ gu, adjoint(v) @ gv
+    turn_u, turn_v = ugu - adjoint(ugu), vgv - adjoint(vgv)
+    used, eye = _used(gu) | _used(gv), identity(u)
+    inner = _over_gaps(turn_u * _row(s) + s[..., None] * turn_v, s * s, used) + _row(g[1]) * eye
+    if u.dtype.kind == "c":
+        _check_free_of_choice("svd", (turn_u + turn_v) * eye, [gu, gv])
+        inner = inner + zero_wins(used, (turn_u - turn_v) * eye / (4 * _row(s)))
+    left = u @ inner
+    if u.shape[-2] > count:
+        left = left + zero_wins(_used(gu), (gu - u @ ugu) / _row(s))
+    gradient = left @ adjoint(v)
+    if v.shape[-2] > count:
+        gradient = gradient + u @ adjoint(zero_wins(_used(gv), (gv - v @ vgv) / _row(s)))
+    return conj(gradient)
+
+
+def _infer_svd(x: Value, complete: bool) -> Inferred:
+    *stack, rows, columns = x.shape
+    count = min(rows, columns)
+    return [
+        ((*stack, rows, rows if complete else count), x.dtype),
+        ((*stack, count), real_dtype(x)),
+        ((*stack, columns if complete else count, columns), x.dtype),
+    ]
+
+
+def _svdvals_rule(g: Value, x: Value) -> Value:
+    u, _, vh = svd(x, complete=False)
+    return conj((u * _row(g)) @ vh)
+
+
+svd = stacked(
+    "svd",
+    lambda x, complete: tuple(np.linalg.svd(x, complete)),
+    _svd_rule,
+    multiple=True,
+    infer=_infer_svd,
+)
+svdvals = stacked(
+    "svdvals", np.linalg.svdvals, _svdvals_rule, infer=lambda x: _infer_svd(x, False)[1]
+)

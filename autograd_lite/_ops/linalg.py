@@ -1,0 +1,159 @@
+"""Inverses and determinants, of stacks of matrices of a floating type."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._ops.elementwise import conjugate, imag
+from autograd_lite._ops.op import GENERAL, Op, Shape, Value, dtype_of
+from autograd_lite._ops.scans import like_operand, product_of_others
+
+
+def stacked(name: str, forward: Callable[..., Value], *rules: Any, **details: Any) -> Op:
+    """A primitive that works on each matrix of a stack, and so is its own rule for `vmap`."""
+    op = Op(name, forward, GENERAL, rules, **details)
+    op.batch = op
+    return op
+
+
+def conj(x: Value) -> Value:
+    """The complex conjugate, at no cost for a real value."""
+    return conjugate(x) if x.dtype.kind == "c" else x
+
+
+def adjoint(x: Value) -> Value:
+    """The conjugate transpose."""
+    return conj(x).mT
+
+
+def identity(x: Value) -> np.ndarray:
+    """The identity matrix that can multiply `x` from the right."""
+    return np.eye(x.shape[-1], dtype=np.finfo(x.dtype).dtype)
+
+
+def real_dtype(x: Value) -> np.dtype:
+    """The dtype of the real part."""
+    return np.finfo(x.dtype).dtype
+
+
+def _scalars(x: Value) -> Value:
+    """One number per matrix, in a shape that multiplies the matrices."""
+    return x.reshape(*x.shape, 1, 1)
+
+
+def _trace(x: Value) -> Value:
+    return (x * identity(x)).sum((-2, -1), keepdims=True)
+
+
+inv = stacked("inv", np.linalg.inv, lambda g, out: -(out.mT @ g @ out.mT), infer=like_operand)
+
+
+def _solve_backward(g: Value, a: Value, out: Value, wanted: list[bool]) -> list[Value]:
+    db = solve(a.mT, g)
+    return [-db @ out.mT if wanted[0] else None, db]
+
+
+def _infer_solve(a: Value, b: Value) -> tuple[Shape, np.dtype]:
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), dtype_of(a, b)
+
+
+# `a` and `b` have equally many axes.
+solve = stacked(
+    "solve", np.linalg.solve, operands="a b", backward=_solve_backward, infer=_infer_solve
+)
+
+
+def _pinv_rule(g: Value, x: Value, out: Value) -> Value:
+    """Golub and Pereyra's derivative, for a matrix whose rank stays the same."""
+    g_star, (rows, columns) = g.mT, x.shape[-2:]
+    inner = out @ g_star  # columns x columns, so a tall matrix makes nothing large
+    if rows < columns:
+        return _pinv_rule(g_star, x.mT, out.mT).mT
+    left = (g_star - x @ inner) @ out @ adjoint(out)
+    right = adjoint(out) @ (inner - inner @ (out @ x))
+    return conj(left + right) - (inner @ out).mT
+
+
+pinv = stacked(
+    "pinv",
+    lambda x, rcond: np.linalg.pinv(x, rcond),
+    _pinv_rule,
+    infer=lambda x, rcond: ((*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype),
+)
+
+
+def _rotations(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The SVD, and det(u @ vh). A matrix that is not finite gets NaN for the latter."""
+    finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    u, s, vh = np.linalg.svd(np.where(finite, x, 0))
+    return u, s, vh, np.where(finite, _scalars(np.linalg.det(u @ vh)), np.nan)
+
+
+def _regular(determinant: Value) -> bool:
+    size = np.abs(determinant)
+    return bool(np.all((np.finfo(size.dtype).tiny < size) & (size < np.inf)))
+
+
+def _cofactors(x: np.ndarray, determinant: np.ndarray) -> np.ndarray:
+    if _regular(determinant):
+        return _scalars(np.asarray(determinant)) * np.linalg.inv(x).mT
+    u, s, vh, phase = _rotations(x)
+    return phase * conj((u * product_of_others(s)[..., None, :]) @ vh)
+
+
+def _cofactor_change(x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    # In the singular basis, entry (i, j) has the product of all singular values but i and j.
+    u, s, vh, phase = _rotations(x)
+    eye = identity(x)
+    products = product_of_others(np.where(eye, 1, s[..., None, :])) * (1 - eye)
+    turned = adjoint(u) @ direction @ adjoint(vh)
+    diagonal = products @ np.diagonal(turned, 0, -2, -1)[..., None]
+    return phase * (conj(u) @ (diagonal * eye - turned.mT * products) @ conj(vh))
+
+
+def _third_derivative(g: Value, x: Value, direction: Value) -> Value:
+    inverse = inv(x)
+    p, q = inverse @ g, inverse @ direction
+    scale = _trace(p) * _trace(q) - _trace(p @ q)
+    inner = scale * identity(x) - _trace(q) * p - _trace(p) * q + p @ q + q @ p
+    return _scalars(det(x)) * (inner @ inverse).mT
+
+
+# The first two derivatives hold for singular matrices too. `determinant` only saves work.
+det = stacked(
+    "det",
+    np.linalg.det,
+    lambda g, x, out: _scalars(g) * cofactors(x, out),
+    infer=lambda x: (x.shape[:-2], x.dtype),
+)
+cofactors = stacked(
+    "cofactors",
+    _cofactors,
+    lambda g, x: cofactor_change(x, g),
+    None,
+    operands="x determinant",
+    infer=lambda x, determinant: like_operand(x),
+)
+cofactor_change = stacked(
+    "cofactor_change",
+    _cofactor_change,
+    _third_derivative,
+    lambda g, x: cofactor_change(x, g),
+    operands="x direction",
+    infer=lambda x, direction: like_operand(x),
+)
+
+
+def _slogdet_rule(g: Value, x: Value, out: Value) -> Value:
+    weight = g[1] + 1j * imag(g[0] * out[0]) if x.dtype.kind == "c" else g[1]
+    return _scalars(weight) * inv(x).mT
+
+
+slogdet = stacked(
+    "slogdet",
+    lambda x: tuple(np.linalg.slogdet(x)),
+    _slogdet_rule,
+    multiple=True,
+    infer=lambda x: [(x.shape[:-2], x.dtype), (x.shape[:-2], real_dtype(x))],
+)
