@@ -115,12 +115,12 @@ def main():
     parser.add_argument("--data", type=Path, metavar="DIR", help="MNIST-format IDX files")
     parser.add_argument("--epochs", type=positive, default=10)
     parser.add_argument("--batch-size", type=positive, default=50)
-    parser.add_argument("--seed", type=positive, default=1)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--graph", default="out/digits.svg", help="where to draw the model")
     args = parser.parse_args()
 
     ag.manual_seed(args.seed)
-    rng = np.random.default_rng(args.seed)
+    rng = np.random.default_rng(args.seed % 2**64)
     try:
         (images, labels), test = load_data(args.data, rng)
         model = make_model(*images.shape[1:], classes=int(labels.max()) + 1)

@@ -12,7 +12,7 @@ import time
 import traceback
 import zlib
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def meet(purpose: str) -> None:
         raise DistributedError("\n  ".join([heading, *lines]))
 
 
-def _abort(report: str) -> NoReturn:
+def _abort(report: str) -> None:
     try:
         sys.stdout.flush()
         sys.stderr.write(f"Rank {_RANK} of {_SIZE} failed, which ends the job:\n{report}")
