@@ -1,5 +1,6 @@
 """Layers, losses and containers, with PyTorch's names. Channels come last by default."""
 
+from autograd_lite.nn import clipping as utils  # where PyTorch keeps gradient clipping
 from autograd_lite.nn import functional, init
 from autograd_lite.nn.activations import (
     ELU,
@@ -20,6 +21,12 @@ from autograd_lite.nn.activations import (
     Softplus,
     Tanh,
 )
+from autograd_lite.nn.attention import (
+    MultiheadAttention,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
+from autograd_lite.nn.clipping import clip_grad_norm_, clip_grad_value_
 from autograd_lite.nn.containers import ModuleDict, ModuleList, Sequential
 from autograd_lite.nn.convolution import Conv1d, Conv2d, ConvTranspose2d
 from autograd_lite.nn.dense import (
@@ -44,6 +51,7 @@ from autograd_lite.nn.losses import (
     SmoothL1Loss,
 )
 from autograd_lite.nn.module import Module, Parameter
+from autograd_lite.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
 from autograd_lite.nn.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -52,10 +60,14 @@ from autograd_lite.nn.pooling import (
     MaxPool1d,
     MaxPool2d,
 )
+from autograd_lite.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -63,6 +75,8 @@ __all__ = [
     "AvgPool2d",
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BatchNorm1d",
+    "BatchNorm2d",
     "Conv1d",
     "Conv2d",
     "ConvTranspose2d",
@@ -71,6 +85,8 @@ __all__ = [
     "Dropout2d",
     "Embedding",
     "Flatten",
+    "GRUCell",
+    "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
@@ -78,6 +94,8 @@ __all__ = [
     "Identity",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSigmoid",
@@ -89,8 +107,11 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiheadAttention",
     "NLLLoss",
     "Parameter",
+    "RMSNorm",
+    "RNNCell",
     "ReLU",
     "ReLU6",
     "Sequential",
@@ -100,8 +121,13 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "Unflatten",
+    "clip_grad_norm_",
+    "clip_grad_value_",
     "default_layout",
     "functional",
     "init",
+    "utils",
 ]

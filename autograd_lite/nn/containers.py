@@ -17,7 +17,8 @@ def _checked(container: Module, layer: Any) -> Any:
 
 
 def _layers(container: Module) -> dict[str, Any]:
-    return {name: layer for name, layer in vars(container).items() if callable(layer)}
+    """Every attribute that can be called is a layer, except a replaced `forward`."""
+    return {name: x for name, x in vars(container).items() if callable(x) and name != "forward"}
 
 
 class ModuleList(Module, MutableSequence[Any]):
@@ -110,9 +111,8 @@ class Sequential(Module):
         return list(_layers(self).items())
 
     def forward(self, input: Any) -> Any:
-        for layer in vars(self).values():
-            if callable(layer):
-                input = layer(input)
+        for layer in _layers(self).values():
+            input = layer(input)
         return input
 
     def __len__(self) -> int:

@@ -20,6 +20,11 @@ def _descent(p: Value, g: Value, weight_decay: Value, decay: bool, maximize: boo
     return g + weight_decay * p if decay else g
 
 
+def _like(p: Value, scalar: Value) -> Value:
+    """A scalar that does not widen the arithmetic on `p`."""
+    return scalar if type(scalar) is float else astype(scalar, dtype=p.dtype)
+
+
 def _sgd(
     p: Value,
     g: Value,
@@ -33,11 +38,11 @@ def _sgd(
     nesterov: bool,
     damped: bool,
 ) -> Values:
-    g = _descent(p, g, weight_decay, decay, maximize)
+    g, lr = _descent(p, g, weight_decay, decay, maximize), _like(p, lr)
     if not state:
         return (p - lr * g,)
     step, velocity = state
-    push = g * astype(where(step == 0, 1.0, 1.0 - dampening), dtype=p.dtype) if damped else g
+    push = g * _like(p, where(step == 0, 1.0, 1.0 - dampening)) if damped else g
     velocity = momentum * velocity + push
     return p - lr * (g + momentum * velocity if nesterov else velocity), step + 1, velocity
 
@@ -65,9 +70,8 @@ def _adam(
     # Both bias corrections are moved into two scalars, which need float64 when beta is near 1.
     count = astype(step + 1, dtype=np.dtype(np.float64))
     root = sqrt(1 - beta2**count)
-    rate = astype(lr * root / (1 - beta1**count), dtype=p.dtype)
-    floor = astype(eps * root, dtype=p.dtype)
-    p = p * (1 - lr * weight_decay) if decay and decoupled else p
+    rate, floor = _like(p, lr * root / (1 - beta1**count)), _like(p, eps * root)
+    p = p * _like(p, 1 - lr * weight_decay) if decay and decoupled else p
     return (
         p - rate * mean / (sqrt(peak[0] if peak else square) + floor),
         step + 1,
@@ -92,7 +96,7 @@ def _rmsprop(
     maximize: bool,
     centered: bool,
 ) -> Values:
-    g = _descent(p, g, weight_decay, decay, maximize)
+    g, lr = _descent(p, g, weight_decay, decay, maximize), _like(p, lr)
     square = alpha * square + (1 - alpha) * g * g
     mean = [alpha * rest[0] + (1 - alpha) * g] if centered else []
     move = g / (sqrt(square - mean[0] * mean[0] if centered else square) + eps)

@@ -19,6 +19,7 @@ from autograd_lite.nn.functional.activations import (
     softplus,
     tanh,
 )
+from autograd_lite.nn.functional.attention import scaled_dot_product_attention
 from autograd_lite.nn.functional.dense import dropout, embedding, linear, one_hot
 from autograd_lite.nn.functional.images import (
     adaptive_avg_pool1d,
@@ -43,12 +44,14 @@ from autograd_lite.nn.functional.losses import (
     nll_loss,
     smooth_l1_loss,
 )
+from autograd_lite.nn.functional.normalization import batch_norm, group_norm, layer_norm, rms_norm
 
 __all__ = [
     "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
     "avg_pool1d",
     "avg_pool2d",
+    "batch_norm",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "conv1d",
@@ -60,12 +63,14 @@ __all__ = [
     "elu",
     "embedding",
     "gelu",
+    "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
     "huber_loss",
     "kl_div",
     "l1_loss",
+    "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
@@ -78,6 +83,8 @@ __all__ = [
     "one_hot",
     "relu",
     "relu6",
+    "rms_norm",
+    "scaled_dot_product_attention",
     "selu",
     "sigmoid",
     "silu",

@@ -1,0 +1,196 @@
+"""`DataLoader`: batches of a data set, in order or shuffled."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._random import generator
+from autograd_lite._tensor.tensor import Tensor, as_array, wrap
+from autograd_lite.errors import CheckpointError, ShapeError, UnsupportedError
+
+__all__ = ["DataLoader", "Dataset", "TensorDataset", "default_collate"]
+
+shard_rows = Tensor(1.0)
+"""The rows of the batch that a sharded loader is at, or 1. A `DistributedOptimizer` weighs this
+rank's gradient by it, which keeps an uneven batch exact. A tensor, so a compiled step sees it."""
+_open_batches: dict[object, int] = {}  # their rows, innermost loop last
+
+
+@contextmanager
+def _at_batch(rows: int) -> Iterator[None]:
+    _open_batches[key := object()] = rows
+    shard_rows._write(np.array(rows, float))
+    try:
+        yield
+    finally:
+        del _open_batches[key]
+        shard_rows._write(np.array(next(reversed(_open_batches.values()), 1), float))
+
+
+class Dataset:
+    """An optional base for data sets. All that counts is `__len__` and `__getitem__`."""
+
+
+def _rows(column: Any, index: Any) -> Tensor:
+    if isinstance(column, Tensor):
+        return column[index]
+    return wrap(as_array(column[np.asarray(index)]))  # an array index always gives a copy
+
+
+class TensorDataset(Dataset):
+    """Arrays or tensors with one row per example. They are not copied, so they may be memory maps.
+
+    >>> TensorDataset(np.eye(2), [5, 6])[1]
+    (Tensor([0., 1.]), Tensor(6))
+    """
+
+    def __init__(self, *tensors: Any) -> None:
+        self.tensors = [x if isinstance(x, Tensor) else as_array(x) for x in tensors]
+        if len(lengths := {x.shape[:1] for x in self.tensors}) != 1 or () in lengths:
+            raise ShapeError(
+                f"TensorDataset: shapes {[x.shape for x in self.tensors]} must agree on their "
+                "first axis, which counts the examples."
+            )
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
+        index = np.arange(len(self))[index] if isinstance(index, slice) else index
+        return tuple(_rows(column, index) for column in self.tensors)
+
+
+def default_collate(samples: Sequence[Any], keep: int | None = None) -> Any:
+    """Stack the first `keep` samples into tensors, within their tuples or dicts.
+
+    >>> default_collate([{"x": 1.0, "name": "a"}, {"x": 2.0, "name": "b"}])
+    {'x': Tensor([1., 2.]), 'name': ['a', 'b']}
+    """
+    first = samples[0]
+    if isinstance(first, Mapping):
+        if any(sample.keys() != first.keys() for sample in samples):
+            raise ShapeError("DataLoader: the samples have different keys. Pass a collate_fn.")
+        return {key: default_collate([sample[key] for sample in samples], keep) for key in first}
+    if isinstance(first, str | bytes):
+        return list(samples[:keep])
+    fields = isinstance(first, tuple) or (
+        isinstance(first, list) and not all(map(np.isscalar, first))
+    )
+    if len(shapes := {(len(x),) if fields else np.shape(x) for x in samples}) > 1:
+        raise ShapeError(
+            f"DataLoader: cannot stack samples of shapes {sorted(shapes)[:4]}. Pad them to one "
+            "shape, in the data set or in a collate_fn."
+        )
+    if fields:
+        parts = [default_collate(column, keep) for column in zip(*samples, strict=True)]
+        return first._make(parts) if hasattr(first, "_make") else tuple(parts)
+    batch = np.stack(samples)
+    batch = batch if isinstance(batch, Tensor) else wrap(as_array(batch))
+    return batch if keep is None else batch[:keep]
+
+
+class DataLoader:
+    """Iterates over batches, which are tensors in the form of one sample.
+
+    Args:
+        dataset: An array, a tuple of arrays, or anything with `len` and integer indexing.
+        shuffle: Use a new random order in each pass.
+        drop_last: Leave out a last batch that is not full.
+        collate_fn: Makes a batch from a list of samples, in place of `default_collate`.
+        seed: Fixes the orders. Without it they follow `ag.manual_seed`.
+        shard: (rank, world_size): yield only this rank's run of each batch, which may be empty.
+            All ranks must shuffle alike, so `seed` is then 0 by default.
+
+    >>> [y.tolist() for x, y in DataLoader((np.eye(3), np.arange(3)), batch_size=2)]
+    [[0, 1], [2]]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        drop_last: bool = False,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        seed: int | None = None,
+        shard: tuple[int, int] | None = None,
+    ) -> None:
+        if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__"):
+            raise UnsupportedError(
+                f"DataLoader: a {type(dataset).__name__} has no length or no indexing. "
+                "Make it a list, or pass a tuple of arrays."
+            )
+        if not hasattr(batch_size, "__index__") or batch_size < 1:
+            raise ValueError(f"DataLoader: batch_size must be a positive integer, not {batch_size}")
+        self.shard = shard or (0, 1)
+        if not 0 <= self.shard[0] < self.shard[1]:
+            raise ValueError(f"DataLoader: shard must be (rank, world_size), not {shard}")
+        columns = isinstance(dataset, tuple) and not any(isinstance(x, tuple) for x in dataset)
+        self.dataset: Any = TensorDataset(*dataset) if columns else dataset
+        self.batch_size, self.shuffle = operator.index(batch_size), shuffle
+        self.drop_last, self.collate_fn = drop_last, collate_fn
+        self.seed = 0 if seed is None and shard else seed
+        self._passes = 0  # how many have begun
+        self._pass: list[int] | None = None  # [key of the order, batches given] during a pass
+        self._resuming = False
+
+    def __len__(self) -> int:
+        full, rest = divmod(len(self.dataset), self.batch_size)
+        return full + (rest > 0 and not self.drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._resuming or self._pass is None:
+            drawn = self.shuffle and self.seed is None
+            self._pass = [int(generator().integers(2**63)) if drawn else self._passes, 0]
+            self._passes += 1
+        progress, self._resuming = self._pass, False
+        order = np.arange(len(self.dataset))
+        if self.shuffle:
+            np.random.default_rng([(self.seed or 0) % 2**64, progress[0]]).shuffle(order)
+        rank, ranks = self.shard
+        for start in range(
+            progress[1] * self.batch_size, len(self) * self.batch_size, self.batch_size
+        ):
+            indices = order[start : start + self.batch_size]
+            indices = np.array_split(indices, ranks)[rank] if ranks > 1 else indices
+            batch = self._batch(indices)
+            progress[1] += 1
+            with _at_batch(len(indices)) if ranks > 1 else nullcontext():
+                yield batch
+        if self._pass is progress:
+            self._pass = None
+
+    def _batch(self, indices: np.ndarray) -> Any:
+        if self.collate_fn is not None:
+            return self.collate_fn([self.dataset[i] for i in indices.tolist()])
+        if type(self.dataset) is TensorDataset:  # a subclass may change each sample
+            return self.dataset[indices]
+        if isinstance(self.dataset, np.ndarray | Tensor):
+            return _rows(self.dataset, indices)
+        if not len(indices):
+            return default_collate([self.dataset[0]], keep=0)
+        return default_collate([self.dataset[i] for i in indices.tolist()])
+
+    def _identity(self) -> dict[str, Any]:
+        sizes = {"examples": len(self.dataset), "batch_size": self.batch_size}
+        return {**sizes, "shuffle": bool(self.shuffle), "seed": self.seed}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands, also in the middle of a pass."""
+        return {**self._identity(), "passes": self._passes, "pass": self._pass and [*self._pass]}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Make the next loop go on where the saved one stood, or raise and change nothing."""
+        if absent := [key for key in self.state_dict() if key not in state_dict]:
+            raise CheckpointError(f"DataLoader: this is not a loader's state: it lacks {absent}.")
+        for key, value in self._identity().items():
+            if state_dict[key] != value:
+                raise CheckpointError(
+                    f"DataLoader: saved with {key}={state_dict[key]}, not {value}."
+                )
+        self._passes, self._resuming = state_dict["passes"], True
+        self._pass = state_dict["pass"] and [*state_dict["pass"]]
