@@ -12,6 +12,7 @@ from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Op, Value, dtype_of
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import SCALARS, Tensor, as_array, as_value, duplicate
+from autograd_lite.errors import UnsupportedError
 
 OVERRIDES.update(
     {
@@ -20,9 +21,7 @@ OVERRIDES.update(
         if type(op) is Op and type(op.forward) is np.ufunc
     }
 )
-OVERRIDES.update(
-    {np.power: ew.power, np.radians: mathematics.deg2rad, np.degrees: mathematics.rad2deg}
-)
+implements(np.power)(ew.power)
 implements(np.positive)(duplicate)
 # NumPy's parts are views. Ours are read-only, so that a write to one raises and does not vanish.
 implements(np.real)(
@@ -34,6 +33,28 @@ implements(np.imag)(lambda val: np.broadcast_to(ew.imag(val), val.shape))
 def as_operand(value: Any) -> Value:
     """An array-like as an operand. A Python scalar stays one, so that it widens nothing."""
     return value if type(value) in SCALARS else as_value(value)
+
+
+def _real_floats(name: str, x: Value) -> Value:
+    if x.dtype.kind == "c":
+        raise UnsupportedError(f"{name} takes real numbers, not {x.dtype}.")
+    return cast(x, np.promote_types(x.dtype, np.float16))
+
+
+# NumPy's own loops for these three are not vectorised.
+@composes(np.fabs)
+def _fabs(x: Value) -> Value:
+    return ew.absolute(_real_floats("fabs", x))
+
+
+@composes(np.deg2rad, np.radians)
+def _deg2rad(x: Value) -> Value:
+    return _real_floats("deg2rad", x) * (np.pi / 180)
+
+
+@composes(np.rad2deg, np.degrees)
+def _rad2deg(x: Value) -> Value:
+    return _real_floats("rad2deg", x) * (180 / np.pi)
 
 
 @composes(np.float_power)
@@ -49,7 +70,7 @@ def _divmod(x1: Any, x2: Any) -> tuple[Value, Value]:
 
 @composes(np.modf)
 def _modf(x: Value) -> tuple[Value, Value]:
-    x = cast(x, np.promote_types(x.dtype, np.float16))
+    x = _real_floats("modf", x)
     whole = mathematics.trunc(x)
     infinite = ew.isinf(x)
     return ew.where(infinite, 0, x) - ew.where(infinite, 0, whole), whole
@@ -129,7 +150,7 @@ def _nan_to_num(
 @composes(np.angle)
 def _angle(z: Value, deg: bool = False) -> Value:
     angle = mathematics.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
-    return mathematics.rad2deg(angle) if deg else angle
+    return _rad2deg(angle) if deg else angle
 
 
 @implements(np.real_if_close)

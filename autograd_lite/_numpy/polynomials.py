@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._numpy.elementwise import as_operand
 from autograd_lite._numpy.linalg import inv, least_squares
-from autograd_lite._numpy.registry import composes, is_exception
+from autograd_lite._numpy.registry import composes, constant, is_exception
 from autograd_lite._numpy.shapes import reshaped, stretched, with_ndim
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
@@ -33,8 +32,7 @@ def _trimmed(name: str, p: Value, tolerance: float) -> Value:
 
 @composes(np.polyval)
 def _polyval(p: Value, x: Any) -> Value:
-    x = as_operand(x)
-    total = 0 if isinstance(x, int | float | complex) else np.zeros_like(x)
+    total = np.zeros_like(x := as_value(x))
     for coefficient in as_value(p):
         total = total * x + coefficient
     return total
@@ -116,7 +114,7 @@ def _polyfit(
     solution, details = least_squares(design, targets, rcond)
     fit = reshaped(solution / scale[:, None], (order, *y.shape[1:]))
     if full:
-        return fit, *details(), rcond
+        return fit, *details(), constant(rcond, fit)
     if not cov:
         return fit
     covariance = inv(design.T @ design) / np.outer(scale, scale)

@@ -23,7 +23,19 @@ def _op(name: str, *rules: Callable[..., Value]) -> Op:
     return Op(name, lambda *operands: getattr(_scipy(), name)(*operands), ELEMENTWISE, rules)
 
 
+def _trigamma(x: Value) -> Value:
+    """For positive x: twelve terms of the sum of 1 / (x + k)**2, then the asymptotic series."""
+    step = 1 / (x + 12)
+    bernoulli = [7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6, 1]
+    total = step * (special.horner(bernoulli, step * step) + step / 2)
+    for k in range(12):
+        total += 1 / np.square(x + k)
+    return total
+
+
 def _polygamma(x: Value, order: int) -> Value:
+    if order == 1 and np.size(x) > 500 and np.all(x > 0):  # there SciPy's zeta is much slower
+        return _trigamma(x)
     return _scipy().zeta(order + 1, x) * ((-1) ** (order + 1) * math.factorial(order))
 
 

@@ -14,7 +14,7 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import scatter_add, take
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Value
-from autograd_lite._tensor.tensor import as_value
+from autograd_lite._tensor.tensor import Tensor, as_value, duplicate
 from autograd_lite.errors import ShapeError
 
 
@@ -126,4 +126,4 @@ def _histogram(
     counts = scatter_add(*flat, axis=0, size=len(edges) + 1)[1:-1]
     if density:
         counts = counts / cast(np.diff(edges), np.dtype(np.float64)) / counts.sum()
-    return counts, edges
+    return counts, duplicate(edges) if isinstance(edges, Tensor) else constant(edges.copy(), counts)

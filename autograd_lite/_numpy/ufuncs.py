@@ -17,6 +17,7 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, scatter_add, set_slice, take
 from autograd_lite._ops.op import Value
 from autograd_lite._ops.reductions import reduced_shape
+from autograd_lite._ops.softmax import logsumexp
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import as_value, duplicate
 from autograd_lite.errors import ShapeError, UnsupportedError
@@ -89,6 +90,8 @@ def _reduce(
     if ufunc in _REDUCTIONS:
         found = _REDUCTIONS[ufunc](a, axes, keepdims=keepdims, initial=initial, where=where)
         return cast(found, a.dtype)
+    if ufunc is np.logaddexp and initial is None:
+        return logsumexp(reductions.masked(a, where, -np.inf), axis=axes, keepdims=keepdims)
     if len(axes) > 1 and not _is_associative(ufunc):
         raise ValueError(f"{ufunc.__name__}.reduce depends on the order, so it takes one axis.")
     rows = axes_last(a, axes)

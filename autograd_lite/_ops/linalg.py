@@ -70,7 +70,7 @@ def _pinv_rule(g: Value, x: Value, out: Value) -> Value:
     inner = out @ g_star  # columns x columns, so a tall matrix makes nothing large
     if rows < columns:
         return _pinv_rule(g_star, x.mT, out.mT).mT
-    left = (g_star - x @ inner) @ out @ adjoint(out)
+    left = (g_star - x @ inner) @ (out @ adjoint(out))
     right = adjoint(out) @ (inner - inner @ (out @ x))
     return conj(left + right) - (inner @ out).mT
 

@@ -13,6 +13,7 @@ from autograd_lite._ops.elementwise import (
     sigmoid,
     sign,
     sqrt,
+    stop_gradient,
     where,
 )
 from autograd_lite._ops.op import ELEMENTWISE, Op, Value, dtype_of
@@ -33,22 +34,10 @@ def _flat(g: Value) -> Value:
 square = _ufunc(np.square, lambda g, x: g * (2 * x), formula="{x} ** 2")
 reciprocal = _ufunc(np.reciprocal, lambda g, out: -(g * out) * out, formula="1 / {x}")
 cbrt = _ufunc(np.cbrt, lambda g, out: g / (3 * (out * out)))
-fabs = _ufunc(np.fabs, lambda g, x: g * sign(x))
 exp2 = _ufunc(np.exp2, lambda g, out: g * (out * _LN2))
 expm1 = _ufunc(np.expm1, lambda g, x: g * exp(x))  # out + 1 has no digits left where x << 0
 log2 = _ufunc(np.log2, lambda g, x: g / x / _LN2)
 log10 = _ufunc(np.log10, lambda g, x: g / x / _LN10)
-deg2rad = _ufunc(np.deg2rad, lambda g: deg2rad(g))
-rad2deg = _ufunc(np.rad2deg, lambda g: rad2deg(g))
-
-
-def _over_root(g: Value, a: Value, b: Value) -> Value:
-    """g / sqrt(a * b), on the branch that NumPy's inverse functions use, with no overflow."""
-    return g / sqrt(a) / sqrt(b)
-
-
-def _arcsinh_rule(g: Value, out: Value) -> Value:
-    return g / cosh(out)  # sqrt(1 + x * x) would overflow
 
 
 sin = _ufunc(np.sin, lambda g, x: g * cos(x))
@@ -59,8 +48,8 @@ arccos = _ufunc(np.arccos, lambda g, x: g / -sqrt((1 - x) * (1 + x)))
 arctan = _ufunc(np.arctan, lambda g, x: g / (1 + x * x))
 sinh = _ufunc(np.sinh, lambda g, x: g * cosh(x))
 cosh = _ufunc(np.cosh, lambda g, x: g * sinh(x))
-arcsinh = _ufunc(np.arcsinh, _arcsinh_rule)
-arccosh = _ufunc(np.arccosh, lambda g, x: _over_root(g, x - 1, x + 1))
+arcsinh = _ufunc(np.arcsinh, lambda g, out: g / cosh(out))  # sqrt(1 + x * x) would overflow
+arccosh = _ufunc(np.arccosh, lambda g, x: g / sqrt(x - 1) / sqrt(x + 1))
 arctanh = _ufunc(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 
 
@@ -70,8 +59,9 @@ def nonzero_or_inf(length: Value) -> Value:
 
 
 def _over_squared_length(g: Value, side: Value, a: Value, b: Value) -> Value:
-    length = nonzero_or_inf(hypot(a, b))
-    return g * (side / length / length)
+    """g * side / (a**2 + b**2). Any scale gives the same result; this one cannot overflow."""
+    scale = nonzero_or_inf(stop_gradient(maximum(abs(a), abs(b))))
+    return g * (side / scale / maximum(square(a / scale) + square(b / scale), 0.5) / scale)
 
 
 hypot = _ufunc(

@@ -40,7 +40,8 @@ _ATANH_32 = (
 # fmt: on
 
 
-def _horner(coefficients: Sequence[float], x: Value) -> Value:
+def horner(coefficients: Sequence[float], x: Value) -> Value:
+    """The value of a polynomial whose highest power comes first."""
     total = coefficients[0] * x
     for coefficient in coefficients[1:-1]:
         total = (total + coefficient) * x
@@ -59,18 +60,18 @@ def _scaled_tail(size: Value) -> Value:
     """exp(size**2) * erfc(size), for a size that is not negative."""
     inverse = 1 / (size + 3)
     coefficients = _TAIL_32 if size.dtype == np.float32 else _TAIL_64
-    return _horner(coefficients, (size - 3) * inverse) * inverse
+    return horner(coefficients, (size - 3) * inverse) * inverse
 
 
 @np.errstate(over="ignore")
 def _erf(given: Value) -> Value:
     x = _working("erf", given)
     if x.dtype == np.float32:
-        return cast(tanh(x * _horner(_ATANH_32, minimum(x * x, 16))), floating_dtype(given))
+        return cast(tanh(x * horner(_ATANH_32, minimum(x * x, 16))), floating_dtype(given))
     size = minimum(absolute(x), 6)
     squared = size * size
     outer = 1 - exp(-squared) * _scaled_tail(size)
-    return where(size < 0.5, x * _horner(_CENTRE_64, squared), where(x < 0, -outer, outer))
+    return where(size < 0.5, x * horner(_CENTRE_64, squared), where(x < 0, -outer, outer))
 
 
 def _erfc(given: Value) -> Value:
@@ -100,7 +101,7 @@ def _sinc(x: Value, order: int) -> Value:
     out, near = np.asarray(out), np.abs(y) < 1
     powers = range(order + 20, order - 1, -1)
     series = [(1, 0, -1, 0)[k % 4] / ((k + 1) * math.factorial(k - order)) for k in powers]
-    out[near] = _horner(series, y[near])
+    out[near] = horner(series, y[near])
     return out * np.pi**order
 
 
