@@ -6,7 +6,6 @@ met a zero; so infinities and saturated probabilities are followed from where th
 
 import itertools
 import sys
-import textwrap
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -228,5 +227,5 @@ def _stop(
     if origin:
         rows["began when"], fix = origin.story, origin.fix or fix
     if fix:
-        rows["fix"] = textwrap.fill(fix, 86, break_on_hyphens=False).replace("\n", "\n" + " " * 14)
+        rows["fix"] = fix.replace(". ", ".\n" + " " * 14)
     raise AnomalyError("\n".join([f"{headline}.", *(f"  {k:<12}{v}" for k, v in rows.items())]))

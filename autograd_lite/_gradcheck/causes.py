@@ -26,7 +26,7 @@ class _Evidence:
     def fits(self, candidate: np.ndarray, share: float = 1e-5) -> bool:
         """Whether `candidate`, of the input's size, is the gradient that was expected."""
         difference = np.abs(np.ravel(candidate)[self.places] - self.expected)
-        close = difference <= share * np.abs(self.expected) + 2 * self.errors
+        close = difference <= 10 * share * np.abs(self.expected) + 2 * self.errors
         return self.informative > 0 and bool(close.all())
 
     def rerun(self, upstream: np.ndarray, changed: dict[int, np.ndarray]) -> np.ndarray:
@@ -87,7 +87,11 @@ def _scaled(e: _Evidence) -> Iterator[str]:
         return
     surest = np.argmax(np.abs(e.expected) / (e.errors + 1e-300))
     ratio = e.got[surest] / e.expected[surest]
-    if ratio == 0 or not e.fits(e.gradient / ratio, min(1e-5, abs(ratio - 1) / 10)):
+    if (
+        ratio == 0
+        or abs(ratio - 1) < 1e-6
+        or not e.fits(e.gradient / ratio, min(1e-4, abs(ratio - 1) / 100))
+    ):
         return
     factor = abs(ratio) if abs(ratio) > 1 else 1 / abs(ratio)
     whole = round(factor) if abs(factor - round(factor)) < 2e-4 * factor and factor < 1e9 else None
@@ -121,7 +125,7 @@ def _size_called(e: _Evidence, count: int) -> str | None:
     """What `count` is the size of. An axis that the input itself lacks is a batch axis."""
     shapes = {f.name: f.values.shape for f in [*e.others, e.finding]}
     shapes |= {name: x.shape for name, x in e.examination.subject.indices.items()}
-    shapes |= {"the output": shape for shape in e.examination.shapes}
+    shapes |= zip(["the output"], e.examination.shapes, strict=False)
     for name, shape in shapes.items():
         if count in shape:
             where = f"axis {shape.index(count)} of {name}"
@@ -204,6 +208,8 @@ def _wrong_variable(e: _Evidence) -> Iterator[str]:
     upstream, x = e.upstream(), e.finding.values
     if upstream.shape != e.shape:
         return
+    if np.array_equal(e.gradient, upstream):
+        yield "backward returns the upstream gradient unchanged: the local derivative is missing."
     y, scale = e.examination.base.reshape(e.shape), np.abs(upstream)
     sigmoid = 1 / (1 + np.exp(-y))
     formulas = {
@@ -218,8 +224,6 @@ def _wrong_variable(e: _Evidence) -> Iterator[str]:
                 f"the derivative is taken of the wrong variable: backward multiplies by {formula}, "
                 f"which has the layer's {used} where its {needed} belongs. Check the cache."
             )
-    if np.array_equal(e.gradient, upstream):
-        yield "backward returns the upstream gradient unchanged: the local derivative is missing."
 
 
 def _at_kinks(e: _Evidence) -> Iterator[str]:
@@ -242,7 +246,7 @@ def _region(e: _Evidence) -> Iterator[str]:
     if len(e.wrong) > 3:
         for words, holds in (("< 0", x < 0), ("> 0", x > 0), ("== 0", x == 0)):
             if holds[e.wrong].all() and not holds[e.right].any():
-                yield f"wrong only where {e.name} {words}: check the derivative of that branch.{note}"
+                yield f"wrong only where {e.name} {words}: check that branch's derivative.{note}"
     for axis, size in enumerate(e.shape):
         if len(e.wrong) > 1 and size > 1 and (wrong[:, axis] == wrong[0, axis]).all():
             index = wrong[0, axis]
@@ -262,12 +266,22 @@ def _permuted(e: _Evidence) -> Iterator[str]:
         yield "the right numbers are in the wrong places: check reshapes, transposes and indices."
 
 
+def _redrawn(e: _Evidence) -> Iterator[str]:
+    subject, point = e.examination.subject, e.examination.point
+    subject.outputs(point)
+    after_forward = repr(np.random.get_state(legacy=False)["state"])
+    subject.gradients(point, e.examination.upstream)
+    if repr(np.random.get_state(legacy=False)["state"]) != after_forward:
+        yield "backward draws new random numbers. It needs forward's own: keep them in the cache."
+
+
 def _axes(axes: tuple[int, ...]) -> str:
     return f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes[0]} and {axes[1]}"
 
 
 _GUESSES: list[Callable[[_Evidence], Iterator[str]]] = [
     _absent,
+    _redrawn,
     _swapped,
     _scaled,
     _at_kinks,
