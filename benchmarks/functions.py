@@ -63,7 +63,8 @@ ROWS = [
     ),
     *each(
         "np.fft.#(x)",
-        "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft fftshift ifftshift",
+        """fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn hfft ihfft fftshift
+        ifftshift""",
     ),
     *each(
         "np.#(u) | -", "cbrt modf real_if_close nanmax nanmin nanvar nanstd nancumsum unique unwrap"
@@ -77,37 +78,47 @@ ROWS = [
     np.fabs(x) | x.abs() ;; np.radians(x) | x.deg2rad() ;; np.degrees(x) | x.rad2deg()
     np.rint(x) | x.round() ;; np.arccosh(u + 1) ;; np.power(u, x) | u ** x ;; np.clip(x, -1, 1)
     np.ldexp(x, i % 4) ;; special.xlogy(x, u) ;; np.ptp(x, 1) | x.amax(1) - x.amin(1)
-    np.cumulative_sum(x, axis=0) | x.cumsum(0) ;; np.cumulative_prod(u + 0.5, axis=0) | (u + 0.5).cumprod(0)
+    np.cumulative_sum(x, axis=0) | x.cumsum(0)
+    np.cumulative_prod(u + 0.5, axis=0) | (u + 0.5).cumprod(0)
     np.logaddexp.reduce(x) | x.logsumexp(0) ;; np.maximum.accumulate(x) | x.cummax(0)[0]
-    np.add.reduceat(v, np.arange(0, len(v), 4)) | - ;; np.add.outer(x[0], y[0]) | x[0][:, None] + y[0]
-    np.var(x, 1) ;; np.std(x, 1) ;; np.average(x, 1, u) | (x * u).sum(1) / u.sum(1)
-    np.median(x, 1) | x.quantile(0.5, 1) ;; np.nanmedian(x, 1) | x.nanquantile(0.5, 1)
-    np.percentile(x, 30, 1) | x.quantile(0.3, 1) ;; np.bincount(i.ravel(), v) | - ;; np.histogram(x, weights=u) | -
-    np.reshape(x, (2, -1)) ;; np.transpose(x) | x.T ;; np.matrix_transpose(x) | x.mT ;; np.swapaxes(x, 0, 1)
-    np.moveaxis(x, 0, 1) ;; np.rollaxis(x, 1) | x.movedim(1, 0) ;; np.expand_dims(x, 1) | x.unsqueeze(1)
-    np.broadcast_to(x[0], x.shape) ;; np.broadcast_arrays(x, y[0]) | torch.broadcast_tensors(x, y[0])
-    np.flip(x, (0, 1)) ;; np.roll(x, 1, 1) ;; np.tile(x, (2, 1)) ;; np.repeat(x, 2, 1) | x.repeat_interleave(2, 1)
+    np.add.reduceat(v, np.arange(0, len(v), 4)) | -
+    np.add.outer(x[0], y[0]) | x[0][:, None] + y[0] ;; np.var(x, 1) ;; np.std(x, 1)
+    np.average(x, 1, u) | (x * u).sum(1) / u.sum(1) ;; np.median(x, 1) | x.quantile(0.5, 1)
+    np.nanmedian(x, 1) | x.nanquantile(0.5, 1) ;; np.percentile(x, 30, 1) | x.quantile(0.3, 1)
+    np.bincount(i.ravel(), v) | - ;; np.histogram(x, weights=u) | - ;; np.reshape(x, (2, -1))
+    np.transpose(x) | x.T ;; np.matrix_transpose(x) | x.mT ;; np.swapaxes(x, 0, 1)
+    np.moveaxis(x, 0, 1) ;; np.rollaxis(x, 1) | x.movedim(1, 0)
+    np.expand_dims(x, 1) | x.unsqueeze(1) ;; np.broadcast_to(x[0], x.shape)
+    np.broadcast_arrays(x, y[0]) | torch.broadcast_tensors(x, y[0]) ;; np.flip(x, (0, 1))
+    np.roll(x, 1, 1) ;; np.tile(x, (2, 1)) ;; np.repeat(x, 2, 1) | x.repeat_interleave(2, 1)
     np.resize(x, x.size + 3) | - ;; np.pad(x, 1) | F.pad(x, (1,) * 4) ;; np.copy(x) | x.clone()
-    np.pad(x, 1, 'reflect') | F.pad(x[None], (1,) * 4, 'reflect') ;; np.astype(x, np.float32) | x.float()
-    np.lib.stride_tricks.sliding_window_view(v, 3) | v.unfold(0, 3, 1) ;; np.append(x, y, 0) | torch.cat([x, y])
+    np.pad(x, 1, 'reflect') | F.pad(x[None], (1,) * 4, 'reflect')
+    np.astype(x, np.float32) | x.float()
+    np.lib.stride_tricks.sliding_window_view(v, 3) | v.unfold(0, 3, 1)
+    np.append(x, y, 0) | torch.cat([x, y])
     np.block([[x, y], [y, x]]) | torch.cat([torch.cat([x, y], 1), torch.cat([y, x], 1)])
-    np.insert(x, 1, y[0], 0) | torch.cat([x[:1], y[:1], x[1:]]) ;; np.delete(x, 1, 0) | torch.cat([x[:1], x[2:]])
-    np.split(x, 2) | x.chunk(2) ;; np.array_split(x, 3) | x.tensor_split(3) ;; np.dsplit(x[None], 2)
-    np.unstack(x) | x.unbind() ;; np.full_like(x, 2.0) ;; np.meshgrid(x[0], y[0], indexing='ij')
-    np.diagflat(x[0]) ;; np.vander(v, 4) | torch.linalg.vander(v, N=4) ;; x[1:, ::2] | x[1:, ::2] ;; x[i[0]] | x[i[0]]
-    np.take(v, i) ;; np.take_along_axis(x, i, 1) | x.gather(1, i) ;; np.compress(i[0] % 2 == 0, x, 0) | x[i[0] % 2 == 0]
-    np.extract(x > 0, x) | x[x > 0] ;; np.choose(i % 2, [x, y]) | - ;; np.where(x > 0, x, y)
-    np.select([x > 0], [x], y) | torch.where(x > 0, x, y) ;; np.piecewise(x, [x > 0], [np.sin, 1]) | -
+    np.insert(x, 1, y[0], 0) | torch.cat([x[:1], y[:1], x[1:]])
+    np.delete(x, 1, 0) | torch.cat([x[:1], x[2:]]) ;; np.split(x, 2) | x.chunk(2)
+    np.array_split(x, 3) | x.tensor_split(3) ;; np.dsplit(x[None], 2) ;; np.unstack(x) | x.unbind()
+    np.full_like(x, 2.0) ;; np.meshgrid(x[0], y[0], indexing='ij') ;; np.diagflat(x[0])
+    np.vander(v, 4) | torch.linalg.vander(v, N=4) ;; x[1:, ::2] | x[1:, ::2] ;; x[i[0]] | x[i[0]]
+    np.take(v, i) ;; np.take_along_axis(x, i, 1) | x.gather(1, i)
+    np.compress(i[0] % 2 == 0, x, 0) | x[i[0] % 2 == 0] ;; np.extract(x > 0, x) | x[x > 0]
+    np.choose(i % 2, [x, y]) | - ;; np.where(x > 0, x, y)
+    np.select([x > 0], [x], y) | torch.where(x > 0, x, y)
+    np.piecewise(x, [x > 0], [np.sin, 1]) | -
     np.apply_along_axis(np.sum, 1, x) | torch.stack([row.sum() for row in x])
     np.sort(x) | x.sort()[0] ;; np.partition(x, 2) | - ;; np.searchsorted(np.arange(9.0), x)
-    np.outer(x[0], y[0]) ;; np.vecdot(x, y) | torch.linalg.vecdot(x, y) ;; np.matvec(x, y[0]) | x @ y[0]
-    np.vecmat(y[0], x) | y[0] @ x ;; np.tensordot(x, y, 1) ;; np.kron(x, y[:2, :2] * 1)
-    np.cross(v.reshape(-1, 4)[:, :3], w.reshape(-1, 4)[:, :3], axis=1) ;; np.einsum('ij,kj->ik', x, y)
-    np.ediff1d(v) | v.diff() ;; np.gradient(x) ;; np.trapezoid(x) ;; np.interp(v, np.arange(len(k)), k) | -
+    np.outer(x[0], y[0]) ;; np.vecdot(x, y) | torch.linalg.vecdot(x, y)
+    np.matvec(x, y[0]) | x @ y[0] ;; np.vecmat(y[0], x) | y[0] @ x ;; np.tensordot(x, y, 1)
+    np.kron(x, y[:2, :2] * 1) ;; np.cross(v.reshape(-1, 4)[:, :3], w.reshape(-1, 4)[:, :3], axis=1)
+    np.einsum('ij,kj->ik', x, y) ;; np.ediff1d(v) | v.diff() ;; np.gradient(x) ;; np.trapezoid(x)
+    np.interp(v, np.arange(len(k)), k) | -
     np.convolve(v, k, 'valid') | F.conv1d(v[None], k.flip(0)[None, None])
-    np.correlate(v, k) | F.conv1d(v[None], k[None, None]) ;; np.polyval(k, v) | - ;; np.polyfit(v, w, 3) | -
-    np.linalg.solve(A, x) ;; np.linalg.lstsq(A, x)[0] ;; np.linalg.matrix_power(A, 5) ;; np.linalg.multi_dot([x, y, A])
-    np.linalg.tensorsolve(A, x[0]) ;; np.linalg.tensorinv(A, 1) ;; np.linalg.trace(A) | A.trace()
+    np.correlate(v, k) | F.conv1d(v[None], k[None, None]) ;; np.polyval(k, v) | -
+    np.polyfit(v, w, 3) | - ;; np.linalg.solve(A, x) ;; np.linalg.lstsq(A, x)[0]
+    np.linalg.matrix_power(A, 5) ;; np.linalg.multi_dot([x, y, A]) ;; np.linalg.tensorsolve(A, x[0])
+    np.linalg.tensorinv(A, 1) ;; np.linalg.trace(A) | A.trace()
     np.linalg.outer(x[0], y[0]) | x[0].outer(y[0])
     """),
 ]
@@ -193,6 +204,7 @@ def measure(row: str, arrays: dict[str, np.ndarray]) -> tuple[float, float, floa
 def main(filters: list[str]) -> None:
     warnings.simplefilter("ignore")
     chosen = [row for row in ROWS if not filters or any(part in row for part in filters)]
+    np.ones(2**21).sum()  # until a large block has been freed, malloc maps fresh pages for each
     summaries = []
     for label, side in SIZES.items():
         print(

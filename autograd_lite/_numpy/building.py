@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autograd_lite._numpy.elementwise import as_operand
+from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import as_dtype, sum_
 from autograd_lite._numpy.registry import composes, constant, refuse_option
 from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched, transposed
@@ -17,7 +17,7 @@ from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import implements
-from autograd_lite._tensor.tensor import Tensor, as_value, duplicate
+from autograd_lite._tensor.tensor import Tensor, as_value, duplicate, wrap
 from autograd_lite.errors import ShapeError
 
 
@@ -30,7 +30,8 @@ def full_like(
     shape = a.shape if shape is None else as_shape(shape)
     dtype = a.dtype if dtype is None else np.dtype(dtype)
     if isinstance(fill_value, Tensor):
-        return stretched(cast(fill_value, dtype), shape)
+        filled = stretched(cast(fill_value, dtype), shape)
+        return wrap(filled) if isinstance(a, Tensor) and a._trace.level >= 0 else filled
     zero = type(fill_value) is int and fill_value == 0
     return constant(np.zeros(shape, dtype) if zero else np.full(shape, fill_value, dtype), a)
 
@@ -54,7 +55,7 @@ def _ones_like(
 def _end_points(*points: Any) -> list[Value]:
     """The points, in one floating type."""
     values = [as_operand(point) for point in points]
-    dtype = floating_dtype(*values)
+    dtype = floating_dtype(promoted(*values))
     return [as_dtype(value, dtype) for value in values]
 
 
@@ -171,14 +172,20 @@ def _diag(v: Value, k: int = 0) -> Value:
     return _diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
 
 
+def _up_to_diagonal(m: Value, k: int) -> np.ndarray:
+    if m.ndim == 0:
+        raise ShapeError("a 0-d tensor has no triangle.")
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @composes(np.tril)
 def _tril(m: Value, k: int = 0) -> Value:
-    return ew.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return ew.where(_up_to_diagonal(m, k), m, m.dtype.type(0))
 
 
 @composes(np.triu)
 def _triu(m: Value, k: int = 0) -> Value:
-    return ew.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return ew.where(_up_to_diagonal(m, k - 1), m.dtype.type(0), m)
 
 
 @composes(np.vander)

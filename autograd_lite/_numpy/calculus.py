@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autograd_lite._numpy.elementwise import as_operand
+from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.joining import concatenate
 from autograd_lite._numpy.registry import check_cast, composes
 from autograd_lite._numpy.shapes import reshaped, stretched, with_ndim
@@ -163,4 +163,4 @@ def _unwrap(p: Value, discont: Any = None, axis: int = -1, *, period: Any = 2 * 
     turns = ew.sign(jumps) * np.ceil(abs(jumps) / period - 0.5)
     turns = turns if discont is None else ew.where(abs(jumps) < discont, 0, turns)
     total = np.cumulative_sum(turns, axis=axis, include_initial=True)
-    return p if p.size == 0 else cast(p - total * period, dtype_of(p, period))
+    return p if p.size == 0 else cast(p - total * period, promoted(p, period))

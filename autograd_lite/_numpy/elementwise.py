@@ -35,6 +35,15 @@ def as_operand(value: Any) -> Value:
     return value if type(value) in SCALARS else as_value(value)
 
 
+def promoted(*operands: Value) -> np.dtype:
+    """As `dtype_of`, but right also for the 0-d tensors that `compile` makes of Python floats."""
+    scalars = [x for x in operands if isinstance(x, Tensor) and x.ndim == 0]
+    others = [x for x in operands if not isinstance(x, Tensor) or x.ndim]
+    strong = [x for x in others if type(x) not in SCALARS]
+    total = sum(scalars, np.zeros((), dtype_of(False, *strong)))
+    return dtype_of(total, *others)
+
+
 def _real_floats(name: str, x: Value) -> Value:
     if x.dtype.kind == "c":
         raise UnsupportedError(f"{name} takes real numbers, not {x.dtype}.")

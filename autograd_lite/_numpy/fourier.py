@@ -24,8 +24,8 @@ def _fitted(a: Value, n: int | None, axis: int) -> tuple[Value, int]:
     n = size if n is None else operator.index(n)
     if n < 1:
         raise ValueError(f"a Fourier transform needs at least one point, not {n}.")
-    if n < size:
-        return a[along(axis, slice(n))], axis
+    if n <= size:
+        return a if n == size else a[along(axis, slice(n))], axis
     return pad_with(a, [(0, (n - size) * (i == axis)) for i in range(a.ndim)]), axis
 
 

@@ -235,7 +235,7 @@ def _matrix_power(a: Value, n: int) -> Value:
 def _tensorsolve(a: Value, b: Value, axes: Sequence[int] | None = None) -> Value:
     a, b = as_value(a), as_value(b)
     a = a if axes is None else moveaxis(a, axes, range(-len(axes), 0))
-    shape = a.shape[b.ndim :]
+    shape = a.shape[b.ndim - a.ndim :]
     if not a.size == math.prod(shape) ** 2 == b.size**2:
         raise LinAlgError(f"tensorsolve: shapes {a.shape} and {b.shape} make no square system.")
     return reshaped(_solve(reshaped(a, (b.size, b.size)), reshaped(b, (b.size,))), shape)

@@ -192,7 +192,7 @@ def cov(
     else:
         repeats = 1 if fweights is None else _observation_weights(fweights, count, dtype, True)
         trust = 1 if aweights is None else _observation_weights(aweights, count, dtype, False)
-        weights = repeats * trust
+        weights: Value = repeats * trust
         x = x - average(x, 1, weights, keepdims=True)
         weighted, total = x * weights, weights.sum()
         divisor = ew.maximum(total - ddof * (weights * trust).sum() / total, 0)

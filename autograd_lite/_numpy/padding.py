@@ -85,7 +85,7 @@ def _pad(array: Value, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     refuse_option("pad", "mode", mode, *_KEYWORDS)
     if unknown := kwargs.keys() - _KEYWORDS[mode].keys():
         raise ValueError(f"pad: mode={mode!r} does not take {unknown.pop()}=.")
-    (setting,) = {**_KEYWORDS[mode], **kwargs}.values() or [0]
+    setting: Any = next(iter({**_KEYWORDS[mode], **kwargs}.values()), 0)
     widths = _widths(pad_width, array.ndim)
     if mode in ("constant", "empty") and isinstance(setting, int | float):
         return pad_with(array, widths, setting)

@@ -146,7 +146,8 @@ def _cross(
     z = u[0] * v[1] - u[1] * v[0]
     if len(u) == len(v) == 2:
         return z
-    u, v = [*u, 0], [*v, 0]
+    zero: Value = 0
+    u, v = [*u, zero], [*v, zero]
     return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], z], axisc)
 
 

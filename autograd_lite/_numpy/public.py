@@ -26,9 +26,9 @@ def public_any(function: Any) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if kwargs:
             refuse_pytorch_keywords(function.__name__, kwargs)
-        if direct and args and type(args[0]) is np.ndarray:
-            if any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
-                return _as_tensors(call_override(function, args, kwargs))
+        plain_first = direct and args and type(args[0]) is np.ndarray
+        if plain_first and any(isinstance(x, Tensor) for x in (*args, *kwargs.values())):
+            return _as_tensors(call_override(function, args, kwargs))
         return _as_tensors(function(*args, **kwargs))
 
     wrapper.__name__ = wrapper.__qualname__ = function.__name__

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.moments import aligned_weights, mean
 from autograd_lite._numpy.reductions import Axis, as_axes, axes_last
 from autograd_lite._numpy.registry import composes
@@ -14,10 +15,10 @@ from autograd_lite._numpy.sorting import argpartition, argsort
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value, dtype_of
+from autograd_lite._ops.op import Value
 from autograd_lite._ops.reductions import reduced_shape
 from autograd_lite._ops.sorting import searchsorted
-from autograd_lite._tensor.tensor import SCALARS, as_value
+from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import UnsupportedError
 
 # Each method's rank, from 0, for the fraction q of n values (Hyndman and Fan's definitions).
@@ -46,7 +47,7 @@ def _count(rows: Value, skip_nans: bool) -> Value:
 
 
 def _ranked(rows: Value, ranks: Value, count: Value, skip_nans: bool) -> Value:
-    """The values of these ranks in each row. A row with a NaN gives NaN, unless they are skipped."""
+    """The values of these ranks in each row. A NaN that is not skipped makes them all NaN."""
     last = rows.ndim - 1
     if rows.shape[last] == 0:
         return rows.sum(last, keepdims=True) + np.full(
@@ -136,7 +137,7 @@ def _quantile_function(function: Any, whole: int, skip_nans: bool) -> None:
         else:
             below, size = np.floor(ranks), fractions.size
             both = _ranked(rows, np.concatenate([below, below + 1], -1), count, skip_nans)
-            dtype = dtype_of(floating_dtype(a), q if type(q) in SCALARS else as_value(q))
+            dtype = promoted(floating_dtype(a), as_operand(q))
             low, high, share = (
                 cast(x, dtype) for x in (both[..., :size], both[..., size:], ranks - below)
             )

@@ -13,7 +13,7 @@ from autograd_lite._tensor.tensor import Tensor
 def _answered_from(
     read: Callable[[Tensor], np.ndarray], function: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """NumPy's own `function`, given what `read` makes of each tensor. Arrays come back as tensors."""
+    """NumPy's own `function` on what `read` makes of each tensor. Arrays return as tensors."""
 
     def unwrapped(value: Any) -> Any:
         if isinstance(value, list | tuple):

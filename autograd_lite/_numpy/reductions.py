@@ -78,6 +78,8 @@ def sum_(
     a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Value:  # fmt: skip
+    if dtype is None and initial is None and where is True and isinstance(a, Tensor):
+        return ops.sum_(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims))
     a = masked(as_dtype(a, dtype), where, 0)
     total = as_dtype(ops.sum_(a, axis=as_axes(axis, a.ndim), keepdims=bool(keepdims)), dtype)
     return total if initial is None else total + _typed(initial, total)

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autograd_lite._numpy.elementwise import as_operand
+from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._numpy.shapes import moveaxis, reshaped, with_ndim
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import checked_index, take
-from autograd_lite._ops.op import Shape, Value, dtype_of
+from autograd_lite._ops.op import Shape, Value
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
@@ -66,6 +66,8 @@ def _index_along(name: str, a: Value, indices: Any, axis: int) -> Value:
             f"{name}: indices of shape {index.shape} must match shape {a.shape} on every axis but "
             f"{axis}. Add a missing axis with indices[..., None]."
         )
+    if type(index) is np.ndarray and index.size and 0 <= index.min() <= index.max() < a.shape[axis]:
+        return index
     return checked_index(index, a.shape[axis])
 
 
@@ -122,7 +124,7 @@ def _no_such_choice(offenders: np.ndarray) -> ValueError:
 @composes(np.choose)
 def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Value:
     choices = [as_operand(choice) for choice in choices]
-    index, dtype = _as_index("choose", a, len(choices), mode), dtype_of(*choices)
+    index, dtype = _as_index("choose", a, len(choices), mode), promoted(*choices)
     index = ew.require(index, (index >= 0) & (index < len(choices)), error=_no_such_choice)
     table = np.stack(np.broadcast_arrays(*[cast(as_value(c), dtype) for c in choices]), -1)
     ndim = max(table.ndim, index.ndim + 1)
@@ -142,7 +144,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     if len(condlist) != len(choicelist) or len(condlist) == 0:
         raise ValueError("select needs at least one condition, and one choice for each.")
     *choices, default = map(as_operand, [*choicelist, default])
-    result = cast(as_value(default), dtype_of(*choices, default))
+    result = cast(as_value(default), promoted(*choices, default))
     for condition, choice in reversed(list(zip(map(as_value, condlist), choices, strict=True))):
         if condition.dtype != bool:
             raise UnsupportedError(f"select: conditions must be booleans, not {condition.dtype}.")

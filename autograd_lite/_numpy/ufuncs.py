@@ -97,8 +97,9 @@ def _reduce(
     rows = axes_last(a, axes)
     mask = None if where is True else axes_last(as_mask(where, a), axes)
     if initial is None and (mask is not None or rows.shape[-1] == 0):
-        if (initial := ufunc.identity) is None:
+        if ufunc.identity is None:
             raise ValueError(f"{ufunc.__name__}.reduce has no identity, so it needs initial=.")
+        initial = ufunc.identity
     if ufunc.identity is not None and rows.shape[-1]:  # halve the rows until one column is left
         rows = rows if mask is None else ew.where(mask, rows, as_dtype(ufunc.identity, a.dtype))
         while (size := rows.shape[-1]) > 1:
@@ -148,17 +149,20 @@ def _reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: int = 0, dtype: Any =
     return np.stack([_reduce(ufunc, part, axis, a.dtype) for part in parts], axis)
 
 
-def _at(ufunc: np.ufunc, a: Any, indices: Any, *operand: Any) -> None:
+def _at(ufunc: np.ufunc, a: Any, indices: Any, operand: Any = None) -> None:
     name = f"{ufunc.__name__}.at"
     if ufunc not in (np.add, np.subtract):
         raise UnsupportedError(f"{name} has no gradient rule. add.at and subtract.at have one.")
     places = as_value(constant(np.arange(a.size).reshape(a.shape), a)[indices])
-    values = stretched(as_dtype(*operand, a.dtype), places.shape)
+    values = stretched(as_dtype(operand, a.dtype), places.shape)
     change = scatter_add(values, places, axis=0, size=a.size).reshape(a.shape)
     store(name, ufunc(a, change), a)
 
 
 _METHODS: dict[str, Callable[..., Any]] = {
+    "__call__": _call,
+    "outer": _outer,
+    "at": _at,
     "reduce": _reduce,
     "accumulate": _accumulate,
     "reduceat": _reduceat,
@@ -175,8 +179,8 @@ def _any_use(ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any
                 "gradient should pass through it, or wrap it in ag.custom_op."
             )
         OVERRIDES[ufunc] = function
-    if method not in _METHODS:
-        return {"__call__": _call, "outer": _outer, "at": _at}[method](ufunc, *inputs, **keywords)
+    if method in ("__call__", "outer", "at"):
+        return _METHODS[method](ufunc, *inputs, **keywords)
     (out,) = keywords.pop("out", [None])
     result = _METHODS[method](ufunc, *inputs, **keywords)
     return result if out is None else store(f"{ufunc.__name__}.{method}", result, out)

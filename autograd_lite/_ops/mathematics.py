@@ -148,5 +148,6 @@ bitwise_count = _ufunc(np.bitwise_count)
 
 def floating_dtype(*values: Value) -> np.dtype:
     """The dtype that the values promote to, or float64 in place of an integer type."""
-    dtype = dtype_of(*values)
+    dtype = getattr(values[0], "dtype", None) if len(values) == 1 else None
+    dtype = dtype_of(*values) if dtype is None else dtype
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)

@@ -1,6 +1,7 @@
 """Running sums and products, and the reductions whose rules are built from them."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def _running(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
         return ufunc.accumulate(x, axis, x.dtype)
     out = np.array(x, order="C")  # NumPy would walk down each column; whole rows are much faster
     rows = np.moveaxis(out, axis, 0)
-    for previous, row in zip(rows, rows[1:], strict=False):
+    for previous, row in pairwise(rows):
         ufunc(previous, row, out=row)
     return out
 

@@ -73,18 +73,19 @@ irfft = Op(
 
 
 def _convolve(a: np.ndarray, b: np.ndarray, start: int, size: int) -> np.ndarray:
-    if a.shape[-1] < b.shape[-1]:
-        a, b = b, a
-    first = start - (b.shape[-1] - 1)  # the first element of `a` that takes part
-    reached = np.zeros((*a.shape[:-1], size + b.shape[-1] - 1), a.dtype)
-    inside = a[..., max(first, 0) : start + size]
-    reached[..., max(-first, 0) :][..., : inside.shape[-1]] = inside
-    if a.ndim == 1:
-        return np.convolve(reached, b, "valid")
-    out = np.empty((*a.shape[:-1], size), dtype_of(a, b))
-    for row in np.ndindex(a.shape[:-1]):
-        out[row] = np.convolve(reached[row], b[row], "valid")
-    return out
+    if a.ndim > 1:
+        out = np.empty((*a.shape[:-1], size), dtype_of(a, b))
+        for row in np.ndindex(a.shape[:-1]):
+            out[row] = _convolve(a[row], b[row], start, size)
+        return out
+    a, b = (a, b) if len(a) >= len(b) else (b, a)
+    if size >= len(a):  # most of the full convolution is wanted
+        return np.convolve(a, b)[start : start + size]
+    first = start - (len(b) - 1)  # the first element of `a` that takes part
+    inside = a[max(first, 0) : start + size]
+    reached = np.zeros(size + len(b) - 1, a.dtype)
+    reached[max(-first, 0) :][: len(inside)] = inside
+    return np.convolve(reached, b, "valid")
 
 
 def _convolve_rule(g: Value, other: Value, start: int, size: int) -> Value:

@@ -95,6 +95,31 @@ def test_digamma_gradient_on_a_large_array():
     np.testing.assert_allclose(gradient, scipy.special.polygamma(1, x), 1e-14)
 
 
+def test_an_infinite_tap_reaches_only_its_own_outputs():
+    a, taps = [1.0, 2.0, 3.0], [np.inf, 1.0]
+    assert np.convolve(leaf(a), taps).tolist() == np.convolve(a, taps).tolist()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        np.quantile,
+        np.full_like,
+        lambda x, number: np.linspace(x, number, 3),
+        lambda x, number: np.clip(x, -number, number),
+        lambda x, number: np.choose([0, 1, 0], [x, number]),
+        lambda x, number: np.unwrap(x, period=number),
+    ],
+)
+def test_a_changing_python_float_widens_nothing_when_compiled(function):
+    settings, x = {}, ag.Tensor([1, -2, 0.13], dtype=np.float32)
+    compiled = ag.compile(lambda x: function(x, settings["number"]))
+    for number in (0.35, 0.45, 0.55, 0.65):
+        settings["number"] = number
+        expected = function(x, number).numpy()
+        np.testing.assert_allclose(compiled(x).numpy(), expected, 1e-5, strict=True)
+
+
 def test_float16_mean_does_not_overflow():
     mean = ag.full(1000, 500, np.float16).mean()
     assert (mean.dtype, mean.item()) == (np.float16, 500)

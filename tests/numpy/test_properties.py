@@ -55,7 +55,7 @@ def inner(first, second):
 
 
 class Problem:
-    """A case as a function from its floating inputs to its floating outputs, and a loss of those."""
+    """A case as a function from its floating inputs to its floating outputs, and their loss."""
 
     def __init__(self, case, draw=0):
         self.case, self.inputs = case, case.inputs(draw)
@@ -216,13 +216,14 @@ def test_dtype_kept(case):
 
 @over(CASES)
 def test_inputs_untouched(case):
-    """Nothing writes to an input, and writing to a result reaches one only where it does in NumPy."""
+    """Nothing writes to an input, and a write to a result reaches one only as in NumPy."""
     leaves = tracked(case.inputs())
     if live := [y for y in case.function(*leaves) if y.requires_grad]:
         inner(noise(live, 1), live).backward()
     assert_same(leaves, case.inputs(), 0)
     arrays, tensors = case.inputs(), [ag.Tensor(x) for x in case.inputs()]
     for ours, theirs in zip(case.function(*tensors), case.reference(*arrays), strict=True):
-        if not any(np.shares_memory(theirs, x) for x in arrays):
+        read_only = case.source.startswith(("np.imag", "np.real"))
+        if not read_only and not any(np.shares_memory(theirs, x) for x in arrays):
             ours[...] = 1
     assert_same(tensors, arrays, 0)
