@@ -87,7 +87,7 @@ def default_collate(samples: Sequence[Any], keep: int | None = None) -> Any:
     if fields:
         parts = [default_collate(column, keep) for column in zip(*samples, strict=True)]
         return first._make(parts) if hasattr(first, "_make") else tuple(parts)
-    batch = np.stack(samples)
+    batch: Any = np.stack(samples)
     batch = batch if isinstance(batch, Tensor) else wrap(as_array(batch))
     return batch if keep is None else batch[:keep]
 

@@ -77,13 +77,14 @@ class _BatchNorm(_Norm):
             raise ShapeError(f"{name}: expected {ranks} axes, but the input has shape {x.shape}.")
         check_channels(name, x, (self.num_features,), self.layout)
         counting = self.training and self.track_running_stats
-        running = self.running_mean, self.running_var
-        running = (None, None) if self.training and not counting else running
+        mean, variance = self.running_mean, self.running_var
+        if self.training and not counting:
+            mean = variance = None
         momentum = self.momentum
         if counting and momentum is None:  # the plain average of all batches
             momentum = (1 / (self.num_batches_tracked + 1)).astype(self.running_mean.dtype)
-        settings = self.training or running[0] is None, momentum, self.eps, self.layout
-        y = F.batch_norm(x, *running, self.weight, self.bias, *settings)
+        settings = self.training or mean is None, momentum, self.eps, self.layout
+        y = F.batch_norm(x, mean, variance, self.weight, self.bias, *settings)
         if counting:
             self.num_batches_tracked.assign(self.num_batches_tracked + 1)
         return y

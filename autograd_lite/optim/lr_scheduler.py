@@ -33,7 +33,6 @@ class ScheduledGroup(ParamGroup):
     It still reads as a float, so that a list of the rates so far keeps its values.
     """
 
-    runtime_keys = ()  # type: ignore[assignment]
     rate: Tensor
 
     @classmethod
@@ -62,7 +61,7 @@ class ScheduledGroup(ParamGroup):
         return ScheduledGroup, (dict(self),), vars(self)
 
     get, items, values = Mapping.get, Mapping.items, Mapping.values  # type: ignore[assignment]
-    update = MutableMapping.update  # type: ignore[assignment]
+    update = MutableMapping.update
 
 
 class LRScheduler:

@@ -154,7 +154,9 @@ class Optimizer:
             raise CheckpointError(
                 f"{name}: the saved groups have sizes {sizes[0]}, not {sizes[1]}."
             )
-        groups, states, targets, values = [], {}, {}, {}
+        groups, states = [], {}
+        targets: State = {}
+        values: dict[str, Any] = {}
         for ours, theirs in zip(self.param_groups, saved, strict=True):
             if absent := [key for key in self.defaults if key not in theirs]:
                 raise CheckpointError(

@@ -38,12 +38,12 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
 class _OutOfRange(NamedTuple):
     name: str
     noun: str
-    count: int
+    size: int
 
     def __call__(self, found: np.ndarray) -> Exception:
         return IndexError(
             f"{self.name}: {self.noun} {found[0]} is out of range: "
-            f"there are {self.count}, numbered from 0 to {self.count - 1}."
+            f"there are {self.size}, numbered from 0 to {self.size - 1}."
         )
 
 

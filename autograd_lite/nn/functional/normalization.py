@@ -45,7 +45,7 @@ def check_channels(name: str, x: Tensor, channels: Shape, layout: str) -> None:
 
 def _per_channel(name: str, x: Tensor, layout: str, shape: Shape, *vectors: Any) -> list[Value]:
     """Checked vectors with one value per channel, in `shape`. Scalar defaults pass through."""
-    values = [v if type(v) is float else as_value(v) for v in vectors]
+    values: list[Value] = [v if type(v) is float else as_value(v) for v in vectors]
     for value in values:
         if type(value) is not float:
             check_channels(name, x, value.shape, layout)
