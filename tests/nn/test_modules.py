@@ -121,3 +121,16 @@ def test_summary_changes_nothing():
     table = ag.summary(model, np.ones((4, 2)))
     assert (table.total, table.trainable, table.rows[-1].shape) == (15, 6, (4, 3))
     assert model[1].training and model[1].num_batches_tracked.item() == 0
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_in_place_activations_give_the_same_gradients(layout):
+    conv, x = nn.Conv2d(2, 2, 1, layout=layout), np.sin(np.arange(16.0)).reshape(2, 2, 2, 2)
+    grads = []
+    for inplace in (False, True):
+        conv.zero_grad()
+        z = conv(x)
+        out = F.silu(z, inplace)
+        (z if inplace else out).sum().backward()
+        grads.append(conv.weight.grad.numpy())
+    assert_allclose(*grads)

@@ -137,3 +137,12 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             attempt()
+
+
+def test_a_scheduled_group_acts_as_a_dict_and_copies():
+    _, optimizer, schedule, _ = set_up(ag, ag.Tensor, 2)
+    twin = copy.deepcopy(schedule)
+    optimizer.param_groups[0].update(lr=2.0)
+    schedule.step(), twin.step()
+    assert dict(optimizer.param_groups[0])["lr"] == pytest.approx(1.8)
+    assert twin.get_last_lr() == [pytest.approx(0.045)]
