@@ -1,4 +1,4 @@
-"""Aligned arrays whose memory is used again, since fresh pages from the system are slow to touch."""
+"""Aligned arrays whose memory is used again, since fresh pages are slow to touch."""
 
 import math
 from collections import defaultdict
@@ -8,6 +8,7 @@ import numpy as np
 
 from autograd_lite._ops.op import Shape
 
+SMALL = 4096  # elements below which NumPy's own allocator is as good
 _MOST_IDLE_BYTES = 256 * 2**20
 
 
@@ -17,7 +18,7 @@ class _Idle:
 
 
 class Lease:
-    """The base of one array, which alone can reach its memory. NumPy's views keep that array alive."""
+    """The base of the one array that can reach its memory; views of that array keep it alive."""
 
     __slots__ = ("__array_interface__", "block")
 
@@ -52,6 +53,11 @@ def _new_block(size: int) -> tuple[np.ndarray, int]:
     return memory, -(-memory.ctypes.data // 64) * 64
 
 
+def page_aligned(nbytes: int) -> np.ndarray:
+    memory = np.empty(nbytes + 4096, np.uint8)
+    return memory[-memory.ctypes.data % 4096 :][:nbytes]
+
+
 def leased(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """An uninitialised array that a compiled step may later update in place."""
     return np.asarray(Lease(shape, dtype))
@@ -59,6 +65,6 @@ def leased(shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
     """An uninitialised array for a result."""
-    if math.prod(shape) < 4096 or dtype.hasobject:
+    if math.prod(shape) < SMALL or dtype.hasobject:
         return np.empty(shape, dtype)
     return np.asarray(Lease(shape, dtype))

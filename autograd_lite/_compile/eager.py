@@ -1,8 +1,8 @@
 """Running single large operations, and their backward rules, as generated kernels in eager mode.
 
 A kernel that rounds exactly as NumPy does is compiled once NumPy has spent about as long on that
-operation as compiling takes. For the others (sums, products, exp and the like) the choice depends on
-the shapes alone, so that a result does not depend on what the process did before.
+operation as compiling takes. For the others (sums, products, exp and the like) the choice depends
+on the shapes alone, so that a result does not depend on what the process did before.
 """
 
 import functools
@@ -17,7 +17,7 @@ from autograd_lite._compile.lower import CONTRACTIONS, native_name
 from autograd_lite._compile.simplify import frozen, without_dead_code
 from autograd_lite._graph.backward import apply_rules
 from autograd_lite._graph.node import Node
-from autograd_lite._graph.program import Program, Var
+from autograd_lite._graph.program import Program
 from autograd_lite._ops.elementwise import power
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Value
 from autograd_lite._ops.shapes import inverse_permutation
@@ -26,7 +26,7 @@ from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
 
 MAX_KERNELS = 1024
-# Beyond these, shapes evidently keep changing, and a new one has to come back before it is compiled.
+# Beyond these, shapes evidently keep changing, and a new one must recur before it is compiled.
 MAX_SHAPES_PER_LAYER, MAX_SHAPES_PER_OP = 8, 64
 
 # In microseconds of NumPy's time, as `_numpy_time` estimates it.
@@ -115,7 +115,7 @@ def _run(what: Any, options: Options, function: Callable[..., Any], values: Sequ
 
 
 def _compact(array: np.ndarray) -> tuple[tuple[slice, ...] | None, tuple[int, ...] | None]:
-    """The slice that drops an array's broadcast axes, and the axes in memory order, where needed."""
+    """The slice that drops broadcast axes, and the axes in memory order, where needed."""
     key = tuple(slice(1 if step == 0 else None) for step in array.strides)
     if array.flags.c_contiguous or not array.ndim:
         return None, None
@@ -183,10 +183,7 @@ def _numpy_time(program: Program) -> float:
     total = 0.0
     for step in program.instructions:
         if step.op in CONTRACTIONS:  # each operand has two of the three groups of axes
-            sizes = [
-                np.size(x) if type(x) is not Var else x.size
-                for x in (*step.operands, *step.outputs)
-            ]
+            sizes = [x.size for x in (*step.operands, *step.outputs)]
             total += np.prod(sizes, dtype=float) ** 0.5 * (
                 2e-5 if step.op.name == "matmul" else 2e-3
             )

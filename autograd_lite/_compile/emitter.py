@@ -1,4 +1,4 @@
-"""`Emitter`: collects kernels, one statement each, and chooses the memory order of their results."""
+"""`Emitter`: collects kernels, one statement each, and chooses their results' memory order."""
 
 import math
 from collections.abc import Sequence

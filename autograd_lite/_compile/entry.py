@@ -144,7 +144,7 @@ class Entry:
             for other in [v for key, v in variables.items() if type(key) is Capture and v != name]:
                 code.miss_if(f"{name} is {other}")
         for capture in recording.captures:
-            name = variables.setdefault(capture, None) or code.name(capture.tensor)  # type: ignore[arg-type]
+            name = variables.get(capture) or code.name(capture.tensor)
             variables[capture], variables[capture.var] = name, f"{name}._data"
             code.miss_if(f"{name}._node is {'None' if capture.node else 'not None'}")
             if capture in recording.grads and capture.node and id(capture.tensor) in passed:
@@ -177,7 +177,7 @@ class Entry:
             code.miss_if(f"not {code.call(same_content, code.name(live), code.name(kept))}")
 
     def _run(self, recording: Recording) -> None:
-        """Call the executable, then hand its outputs to the tensors and results that they are for."""
+        """Call the executable, then hand its outputs to their tensors and results."""
         code, variables, inputs = self._code, self._variables, recording.program.inputs
         outputs: list[Any] = list(recording.writes.values())
         replaces = {i: inputs.index(capture.var) for i, capture in enumerate(recording.writes)}
@@ -190,7 +190,8 @@ class Entry:
                 holder = code.let("None" if capture.grad_read else f"{name}._grad")
                 fresh = code.call(functools.partial(_fresh_gradient, capture.var))
                 code.lines.append(
-                    f"if {holder} is None or {code.call(sys.getrefcount, holder)} != {_UNSHARED}: {holder} = {fresh}"
+                    f"if {holder} is None or {code.call(sys.getrefcount, holder)} != {_UNSHARED}: "
+                    f"{holder} = {fresh}"
                 )
                 owners[len(arrays)] = holder
                 outputs.append(grad)
@@ -200,7 +201,7 @@ class Entry:
 
         def output(value: Any) -> str:
             outputs.append(value)
-            make = np.empty if value.size < 4096 else blocks.empty
+            make = np.empty if value.size < blocks.SMALL else blocks.empty
             arrays.append(
                 code.let(code.call(make, str(value.shape), code.name(canonical(value.dtype))))
             )

@@ -13,7 +13,16 @@ from autograd_lite._compile import blocks, threads
 from autograd_lite._compile.codegen import runtime
 from autograd_lite._compile.lower import native_name
 from autograd_lite._compile.machine_code import Library
-from autograd_lite._compile.plan import ARENA, Address, Call, NumpyCall, Request, Section, Strided, make_plan
+from autograd_lite._compile.plan import (
+    ARENA,
+    Address,
+    Call,
+    NumpyCall,
+    Request,
+    Section,
+    Strided,
+    make_plan,
+)
 from autograd_lite._compile.pool import Arena, pool
 from autograd_lite._compile.simplify import simplify, without_dead_code
 from autograd_lite._compile.target import host
@@ -49,7 +58,11 @@ class Executable:
         self._pool, target = pool(), host()
         given, first_output = len(program.inputs), len(self.program.inputs)
         shortcuts = shortcuts and _can_try_twice(self.program)
-        self._retry = functools.cache(lambda: Executable(program, replaces, protected, False)) if shortcuts else None
+        self._retry = (
+            functools.cache(lambda: Executable(program, replaces, protected, False))
+            if shortcuts
+            else None
+        )
         request = Request(
             {first_output + output: source for output, source in replaces.items()},
             {first_output + output for output in (*replaces, *protected)},

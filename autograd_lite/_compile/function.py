@@ -62,7 +62,7 @@ def _kind(value: Any) -> Kind:
 
 
 class Compiled(Generic[P, R]):
-    """A compiled function. Other attributes, such as a module's `parameters`, are the original's."""
+    """A compiled function. Other attributes, such as `parameters`, are the original's."""
 
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -204,7 +204,7 @@ class Compiled(Generic[P, R]):
 
 
 def _refuse_differences(first: Recording, second: Recording) -> None:
-    """Raise if two recordings of one call differ, as they do if a clock or fresh entropy was read."""
+    """Raise if two recordings of one call differ, as they do if a clock was read."""
 
     def outline(operands: Any) -> Any:
         return [
@@ -229,5 +229,5 @@ def _refuse_differences(first: Recording, second: Recording) -> None:
         line = next((a[0] for a, b in zip(*steps, strict=False) if a != b), None) or user_line()
         raise TraceError(
             f"{line}\nThis uses a value that differs from call to call, such as a clock, an "
-            "iterator or np.random, which a compiled function cannot replay. Pass it as an argument."
+            "iterator or np.random, which a compiled function cannot replay. Pass it in."
         )

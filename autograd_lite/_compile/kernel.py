@@ -1,4 +1,4 @@
-"""`Kernel`: statements that share one iteration space. Lowering makes them and fusion joins them."""
+"""`Kernel`: statements that share one iteration space. Lowering makes, and fusion joins them."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ Step = Kernel | Fallback
 
 
 def kind(step: Step) -> Any:
-    """What shapes its loops: "map", "contract", the walk of its reductions, or None if it is solo."""
+    """What shapes its loops: "map", "contract", the walk of its reductions, or None (no fusion)."""
     if isinstance(step, Fallback):
         return None
     for statement in step.statements:

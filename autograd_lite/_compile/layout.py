@@ -86,7 +86,7 @@ class View(NamedTuple):
         return [i for i, size in enumerate(self.shape) if size > 1 and self.strides[i]]
 
     def order(self) -> tuple[int, ...]:
-        """The axes from the outermost in memory to the innermost. Broadcast ones keep their place."""
+        """The axes in memory order, outermost first. Broadcast ones keep their place."""
         order, moving = list(range(len(self.shape))), self.moving_axes()
         ranked = sorted(moving, key=lambda axis: -abs(self.strides[axis]))
         for place, axis in zip(moving, ranked, strict=True):

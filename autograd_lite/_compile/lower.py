@@ -27,7 +27,9 @@ _BOOL = np.dtype(bool)
 _INDEX = np.dtype(np.int64)
 
 
-def lower(program: Program, target: Target, threads: int, shortcuts: bool = False) -> list[Kernel | Fallback]:
+def lower(
+    program: Program, target: Target, threads: int, shortcuts: bool = False
+) -> list[Kernel | Fallback]:
     """The kernels of a program. Its inputs, then its outputs, are the buffers with slots.
 
     With `shortcuts`, it may use methods that hold only for finite numbers, and checks for those.
@@ -175,7 +177,7 @@ class _Lowering:
         return self.emitter.reshaped(result, out.shape)
 
     def indexed(self, table: View, index: View, axis: int) -> tuple[View, View, tuple[int, int]]:
-        """The table and the checked index over the axes of `take`'s result, and the indexed axis."""
+        """The table and the checked index, spread as `take`'s result is, and the indexed axis."""
         axes = list(zip(table.shape, table.strides, strict=True))
         size = table.shape[axis]
         for comparison, bound in (("greater_equal", -size), ("less", size)):

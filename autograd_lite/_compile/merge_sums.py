@@ -15,7 +15,7 @@ _SHORT = 128  # a product that sums over more than this is efficient on its own
 
 
 def merge_sums(program: Program) -> Program:
-    """a1 @ b1 + a2 @ b2 + ... becomes [a1 a2 ...] @ [b1; b2; ...], and likewise for sums over an axis."""
+    """a1 @ b1 + a2 @ b2 + ... becomes [a1 a2 ...] @ [b1; b2; ...], and likewise for `sum`."""
     uses = Counter(x for step in program.instructions for x in step.variables())
     uses.update(x for x in program.outputs if type(x) is Var)
     chains: dict[Var, list[Instruction]] = {}  # a sum so far, and the instructions that it adds up

@@ -94,7 +94,9 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
 
     def operand(access: Access, inner: Shape = (), **role: bool) -> int:
         strides = (*strides_over(access.runs, sizes), *(inner or (0,) * len(depth)))
-        return operands.setdefault(Operand(access.buffer, access.offset, strides, **role), len(operands))
+        return operands.setdefault(
+            Operand(access.buffer, access.offset, strides, **role), len(operands)
+        )
 
     def line(op: str, dtype: np.dtype, args: Any, detail: Any) -> int:
         return body.setdefault(Line(op, dtype, tuple(args), detail), len(body))
@@ -209,7 +211,7 @@ def _as_map(nest: Nest, target: Target) -> Nest:
 
 
 def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
-    """A long reduction as partial results per chunk of its outermost summed axis, then their total."""
+    """A long reduction as partial results per chunk of its first summed axis, then their total."""
     axis = next((i for i, size in enumerate(nest.sizes) if nest.summed[i] and size > 1), None)
     if axis is None:
         return None

@@ -12,15 +12,14 @@ import threading
 
 import numpy as np
 
-from autograd_lite._compile import cache
-from autograd_lite._compile.blocks import Lease
+from autograd_lite._compile import blocks, cache
 from autograd_lite._compile.codegen import runtime
 from autograd_lite._compile.machine_code import Library, compile_runtime
 from autograd_lite._compile.spec import MAX_PARTS_PER_THREAD
 from autograd_lite._compile.target import host
 from autograd_lite._compile.threads import MAX_THREADS
 
-_TYPES = np.array([id(kind) for kind in (float, np.ndarray, np.ndarray, Lease)], np.int64)
+_TYPES = np.array([id(kind) for kind in (float, np.ndarray, np.ndarray, blocks.Lease)], np.int64)
 
 
 class Arena:
@@ -29,8 +28,7 @@ class Arena:
     __slots__ = ("address", "memory", "size")
 
     def __init__(self, size: int, pool: "Pool") -> None:
-        memory = np.empty(size + 4096, np.uint8)
-        self.memory = memory[-memory.ctypes.data % 4096 :][:size]
+        self.memory = blocks.page_aligned(size)
         self.memory[8:24].view(np.int64)[:] = pool.address, _TYPES.ctypes.data
         self.address = ctypes.c_void_p(self.memory.ctypes.data)
         self.size = size

@@ -260,7 +260,7 @@ class Reachable:
         except TypeError:
             if _package(type(value)) not in _LIBRARIES:
                 raise TraceError(
-                    f"a compiled function cannot follow changes to {path}, a {type(value).__name__}. "
+                    f"a compiled function cannot follow {path}, a {type(value).__name__}. "
                     "Pass what it holds as an argument, or keep that in a Tensor."
                 ) from None
             self.uncertain = True

@@ -1,4 +1,4 @@
-"""Ordering the nests, and grouping them into phases that threads run without waiting for each other.
+"""Ordering the nests, and grouping them into phases, between which threads wait for each other.
 
 A phase has a number of parts. One thread runs part p of every nest of the phase, in order. So a
 nest can follow another without a barrier if each part needs only what the same part made; the
@@ -89,10 +89,14 @@ def schedule(
             finish(call)
             continue
         leader = next((nest for nest in nests if nest.cycles > _SMALL), nests[0])
-        phase, deferred = Phase(_wanted_parts(leader, threads)), []
+        phase, deferred = Phase(_wanted_parts(leader, threads)), list[int]()
         while ready:
             task = tasks[heapq.heappop(ready)]
-            if isinstance(task, Nest) and not (deferred and phase.nests and premature(task)) and _join(phase, task, protected, threads):
+            if (
+                isinstance(task, Nest)
+                and not (deferred and phase.nests and premature(task))
+                and _join(phase, task, protected, threads)
+            ):
                 finish(task)
             else:
                 deferred.append(place[task])
@@ -106,7 +110,9 @@ def _wanted_parts(nest: Nest, threads: int) -> int:
     """A few parts per thread if the nest is long, so that a slow thread holds up little."""
     parts, most = threads, min(nest.spec.units, nest.most_parts, MAX_PARTS_PER_THREAD * threads)
     streamed = sum(buffer.nbytes for buffer in set(nest.writes()))
-    while 2 * parts <= most and (nest.cycles >= 2 * parts * _PART or streamed > parts * _PART_BYTES):
+    while 2 * parts <= most and (
+        nest.cycles >= 2 * parts * _PART or streamed > parts * _PART_BYTES
+    ):
         parts *= 2
     while parts > threads and not _divides_evenly(nest, parts):
         parts //= 2

@@ -27,13 +27,15 @@ assemble = Op("assemble", _assemble, infer=lambda *parts, keys, shape: (shape, p
 
 
 def simplify(program: Program) -> tuple[Program, list[np.ndarray]]:
-    """The program in the form that lowering takes, and the constants that became its last inputs."""
+    """The program as lowering takes it, and the constants that became its last inputs."""
     program = without_dead_code(_Rewriter(without_dead_code(program)).run())
     merged = merge_sums(program)
     if merged.instructions != program.instructions:
         program = _Rewriter(without_dead_code(merged)).run()
     constants: list[np.ndarray] = []
-    return _with_own_outputs(_with_constant_inputs(without_dead_code(program), constants)), constants
+    return _with_own_outputs(
+        _with_constant_inputs(without_dead_code(program), constants)
+    ), constants
 
 
 def without_dead_code(program: Program, effects: bool = True) -> Program:

@@ -81,7 +81,11 @@ class _Tiles(NamedTuple):
 
 
 def _transform(
-    emitter: Emitter, matrix: np.ndarray, sources: Sequence[View], targets: Sequence[View], check: bool = False
+    emitter: Emitter,
+    matrix: np.ndarray,
+    sources: Sequence[View],
+    targets: Sequence[View],
+    check: bool = False,
 ) -> None:
     """One kernel for targets = matrix @ sources @ matrix.T, each a square in reading order."""
     size, dtype, order = sources[0].size, sources[0].dtype, range(len(sources[0].shape))
@@ -93,11 +97,16 @@ def _transform(
         return out
 
     def combined(weights: np.ndarray, values: Sequence[Access]) -> Access:
-        terms = sorted([(w, v) for w, v in zip(weights, values, strict=True) if w], key=lambda t: -t[0])
+        terms = sorted(
+            [(w, v) for w, v in zip(weights, values, strict=True) if w], key=lambda t: -t[0]
+        )
         scale, total = terms[0]
         for weight, value in terms[1:]:
             if abs(weight) != abs(scale):
-                total, scale = compute("multiply", total, dtype.type(scale / abs(weight))), abs(weight)
+                total, scale = (
+                    compute("multiply", total, dtype.type(scale / abs(weight))),
+                    abs(weight),
+                )
             total = compute("add" if weight == scale else "subtract", total, value)
         return total if scale == 1 else compute("multiply", total, dtype.type(scale))
 
@@ -107,7 +116,9 @@ def _transform(
     for result, target in zip(results, targets, strict=True):
         statements.append(Statement("copy", (result,), target.access(order), dtype))
     if check:
-        finite = compute("isfinite", combined(np.ones(len(results)), results), result=np.dtype(bool))
+        finite = compute(
+            "isfinite", combined(np.ones(len(results)), results), result=np.dtype(bool)
+        )
         statements.append(Statement("check", (finite,), None, np.dtype(bool)))
     emitter.emit(size, *statements)
 
@@ -126,8 +137,12 @@ def _transformed(emitter: Emitter, matrix: np.ndarray, image: View, tiles: _Tile
     return stack
 
 
-def _patches(emitter: Emitter, x: View, padding: Sequence[Pair], shape: Shape, tiles: _Tiles) -> View:
-    widths = [(before, after + n % 2) for (before, after), n in zip(padding, shape[1:3], strict=True)]
+def _patches(
+    emitter: Emitter, x: View, padding: Sequence[Pair], shape: Shape, tiles: _Tiles
+) -> View:
+    widths = [
+        (before, after + n % 2) for (before, after), n in zip(padding, shape[1:3], strict=True)
+    ]
     return _transformed(emitter, _BT, _channels_last(emitter, x, widths), tiles)
 
 
@@ -143,7 +158,9 @@ def _convolve(emitter: Emitter, x: View, w: View, shape: Shape, padding: Sequenc
     patches = _patches(emitter, x, padding, shape, tiles)
     full = (tiles.groups, 16, tiles.size, w.shape[3], w.shape[2])
     left = Factor(patches, lambda v: v.slice((*[slice(None)] * 3, None)).broadcast_to(full))
-    right = Factor(filters, lambda u: u.transpose((0, 2, 1)).slice((slice(None), None)).broadcast_to(full))
+    right = Factor(
+        filters, lambda u: u.transpose((0, 2, 1)).slice((slice(None), None)).broadcast_to(full)
+    )
     emitter.wanted_axis = 3
     products = contract(emitter, left, right, 4)
     out = View.dense((shape[0], 2 * tiles.rows, 2 * tiles.columns, shape[3]), x.dtype)
@@ -171,7 +188,9 @@ def conv_filter_grad(emitter: Emitter, x: View, z: View, shape: Shape, geometry:
         return Factor(stack, lambda v: v.transpose((1, 3, 0, 2)).slice(key).broadcast_to(full))
 
     emitter.wanted_axis, whole = 2, slice(None)
-    products = contract(emitter, spread(patches, (whole, whole, None)), spread(outputs, (whole, None)), 3)
+    products = contract(
+        emitter, spread(patches, (whole, whole, None)), spread(outputs, (whole, None)), 3
+    )
     out = View.dense(shape, x.dtype)
     _transform(emitter, _G.T, [products.slice((i,)) for i in range(16)], _taps(out), check=True)
     return out

@@ -14,6 +14,8 @@ def as_rows(x: Value) -> Value:
 
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.shape[-1] == 1 == b.shape[-2]:  # an outer product, at which matmul is slow
+        return a * b
     if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
         return (as_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
     return a @ b

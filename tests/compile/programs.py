@@ -1,22 +1,28 @@
 """Random programs for comparing compiled with eager execution.
 
-`python -m tests.compile.programs 20000` is the long run. Every array and the arena are surrounded
-by canaries or end at a guard page, so code that strays from its memory is caught too.
+`python -m tests.compile.programs 20000` is the long run. Every input and the arena are bounded
+by guard pages, so code that strays from its memory is caught too.
 """
 
 import ctypes
 import mmap
 import sys
 import warnings
+from collections import defaultdict
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 
 import autograd_lite as ag
+from autograd_lite._compile import blocks
+from autograd_lite._compile.pool import pool
 from autograd_lite._ops import op as primitives
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 64, 67, 130]
 DTYPES = ["f4"] * 6 + ["f8"] * 5 + ["i8", "i4", "u1", "i2", "?", "f2", "c16"]
+KINDS = ["unary", "reduce", "product"] * 2 + ["binary", "view"] * 3
+KINDS += ["join", "index", "write", "softmax", "image"]
 UNARY = [
     *(np.negative, np.abs, np.tanh, np.square, np.sign, ag.relu, ag.sigmoid, np.isnan, np.sin),
     lambda x: np.exp(np.tanh(x)),
@@ -54,6 +60,29 @@ def guarded(array, at_end):
     copy = np.ndarray(array.shape, array.dtype, memory, start)
     copy[...] = array
     return copy
+
+
+@contextmanager
+def guarded_memory():
+    """Give each call an arena and outputs that end at guard pages, and are full of NaNs."""
+
+    def poisoned(shape, dtype):
+        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        return guarded(np.full(size, 255, np.uint8), True).view(dtype).reshape(shape)
+
+    def new_block(size):
+        memory = poisoned(size, np.uint8)
+        return memory, memory.ctypes.data + 64
+
+    pool().arenas.clear()
+    with (
+        mock.patch.object(blocks, "_new_block", new_block),
+        mock.patch.object(blocks._Idle, "blocks", defaultdict(list)),
+        mock.patch.object(blocks, "SMALL", 0),
+        mock.patch.object(blocks, "page_aligned", lambda size: poisoned(size, np.uint8)),
+    ):
+        yield
+    pool().arenas.clear()
 
 
 class Builder:
@@ -126,27 +155,7 @@ class Builder:
         i = len(self.values) - 1 - min(rng.geometric(0.5) - 1, len(self.values) - 1)
         shape, ndim = self.values[i].shape, self.values[i].ndim
         axis = int(rng.integers(max(ndim, 1)))
-        kind = pick(
-            [
-                "unary",
-                "unary",
-                "binary",
-                "binary",
-                "binary",
-                "reduce",
-                "reduce",
-                "view",
-                "view",
-                "view",
-                "product",
-                "product",
-                "join",
-                "index",
-                "write",
-                "softmax",
-                "image",
-            ]
-        )
+        kind = pick(KINDS)
         if kind == "unary":
             self.add(pick(UNARY), i)
         elif kind == "binary":
@@ -283,7 +292,7 @@ def run(builder, compiled, precise=False):
 def check(seed):
     """Raise unless the compiled program agrees with the eager one as far as rounding allows."""
     only_numpy = mock.patch.object(primitives, "LARGE", np.inf)
-    with only_numpy, np.errstate(all="ignore"), warnings.catch_warnings():
+    with only_numpy, guarded_memory(), np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         warnings.filterwarnings("error", ".*without compiling")
         builder = Builder(seed).build()

@@ -127,7 +127,14 @@ def test_winograd_is_as_accurate_as_the_direct_sum(shape, padding, monkeypatch):
     results = compiled(x, w, padding), conv_with_gradients(x, w, padding)
     with compiled.profile() as report:
         compiled(x, w, padding)
-    assert sum(" 16 " in k.kernel or "[16 " in k.kernel for k in report.kernels if "contract" in k.kernel) >= 2
+    assert (
+        sum(
+            " 16 " in k.kernel or "[16 " in k.kernel
+            for k in report.kernels
+            if "contract" in k.kernel
+        )
+        >= 2
+    )
     exact = conv_with_gradients(x.astype("f8"), w.astype("f8"), padding)
     for got, direct, expected in zip(*results, exact, strict=True):
         assert np.std(got - expected) < 2 * np.std(direct - expected)

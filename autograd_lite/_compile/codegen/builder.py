@@ -139,7 +139,7 @@ class Val:
         )
 
     def load(self, dtype: np.dtype, lanes: int = 1, count: int | None = None) -> Val:
-        """Read the first `count` of `lanes` elements; the rest are 0. A vector of pointers gathers."""
+        """Read the first `count` lanes; the rest are 0. A vector of pointers gathers."""
         if dtype == BOOL:
             return self.load(BYTE, lanes, count).differs(0)
         if self.lanes == 1 and count in (None, lanes):

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions: a tile of accumulators stays in registers over the summed loops.
+"""Matrix products and convolutions: a tile of sums stays in registers over the summed loops.
 
 The rest of the kernel's body, such as a bias, an activation or an optimizer's update, then runs on
 the tile before it is stored.
@@ -143,7 +143,7 @@ def _summed(vectors: Sequence[Val]) -> list[Val]:
 def _finish_in_a_loop(
     fn: Function, spec: Spec, cursor: Cursor, extents: list[int], tile: Sequence[Val]
 ) -> None:
-    """Put the tile on the stack and run the body over it, which takes one copy of the body's code."""
+    """Put the tile on the stack and loop over it, which takes one copy of the body's code."""
     dtype, last = tile[0].dtype, len(extents) - 1
     size = spec.lanes * dtype.itemsize
     stack = fn.stack(len(tile) * size)

@@ -4,7 +4,8 @@ It interprets tables of 64-bit words, which `executable.py` writes:
     job:   slot count, slots, phase count, phases, threads, estimated cycles, base count
     slot:  kind, dtype object, number of axes, shape
     phase: parts, call count, calls, cycles that a wait may take without being a stall
-    call:  kernel, units (negated if part 0 runs them all), operand count, operands, a counter for its time or 0
+    call:  kernel, units (negated if part 0 runs them all), operand count, operands,
+           a counter for its time or 0
     operand: base, bytes from it, further bytes per thread, further bytes per part
 A call's arena starts with the flag for a failed check, the pool, the types that each kind of slot
 must have, and from `BASES` on the bases: each slot's address, the arena's, and 0.
@@ -219,7 +220,7 @@ def _enter(target: Target, declarations: set[str]) -> Function:
     arena.plus((count + BASES + 1) * 8).store(fn.constant(0, INT64))
     arena.store(fn.constant(0, INT64))
     with fn.when(_word(job, 4) > 1), fn.when(pool.plus(8 * BUSY).atomic("xchg", 1).equals(0)):
-        # Stalls use up credit and work earns it, so where the cores are taken, one thread runs alone.
+        # Stalls use up credit and work earns it, so on a busy machine one thread runs alone.
         credit = _word(pool, CREDIT) + (_word(job, 5) >> 4)
         pool.plus(8 * CREDIT).store((credit < MOST_CREDIT).choose(credit, MOST_CREDIT))
         with fn.when(credit >= 0):
