@@ -52,8 +52,11 @@ def with_jax(case):
     count = sum(x.dtype.kind == "f" for x in case.inputs)  # the integer inputs come last
     caches = []
 
+    def run(floats):
+        return case.forward(*map(np.array, floats), *case.inputs[count:])
+
     def forward(*floats):
-        output, cache = case.forward(*map(np.array, floats), *case.inputs[count:])
+        output, cache = run(floats)
         caches.append(cache)
         return jax.numpy.asarray(output), None
 
@@ -61,7 +64,7 @@ def with_jax(case):
         pairs = zip(gradients_of(case, g, caches[-1])[:count], case.inputs, strict=False)
         return tuple(None if d is None else jax.numpy.asarray(d, x.dtype) for d, x in pairs)
 
-    layer = jax.custom_vjp(lambda *floats: forward(*floats)[0])
+    layer = jax.custom_vjp(lambda *floats: jax.numpy.asarray(run(floats)[0]))
     layer.defvjp(forward, backward)
     try:
         check_grads(layer, case.inputs[:count], order=1, modes=["rev"])

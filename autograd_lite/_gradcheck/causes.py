@@ -27,7 +27,7 @@ class _Evidence:
         """Whether `candidate`, of the input's size, is the gradient that was expected."""
         difference = np.abs(np.ravel(candidate)[self.places] - self.expected)
         close = difference <= 10 * share * np.abs(self.expected) + 2 * self.errors
-        return self.informative > 0 and bool(close.all())
+        return bool(self.informative and close.all())
 
     def rerun(self, upstream: np.ndarray, changed: dict[int, np.ndarray]) -> np.ndarray:
         """The gradient for another upstream gradient or other inputs; NaN if that raises."""
@@ -262,7 +262,11 @@ def _region(e: _Evidence) -> Iterator[str]:
 
 def _permuted(e: _Evidence) -> Iterator[str]:
     whole = len(e.places) == e.gradient.size and not e.finding.places(KINK)
-    if whole and np.allclose(np.sort(e.got), np.sort(e.expected), 1e-4, 2 * e.errors.max()):
+    if (
+        whole
+        and len(e.wrong) > 1
+        and np.allclose(np.sort(e.got), np.sort(e.expected), 1e-4, 2 * np.median(e.errors))
+    ):
         yield "the right numbers are in the wrong places: check reshapes, transposes and indices."
 
 

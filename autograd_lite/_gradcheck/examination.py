@@ -45,7 +45,7 @@ class Finding:
 
     def __post_init__(self) -> None:
         self.scale = _typical(self.values) or 1.0
-        self.typical = _typical(self.got)
+        self.typical, self.peak = _typical(self.got), float(np.abs(self.got).max(initial=0))
 
     def places(self, *verdicts: Verdict) -> list[int]:
         """The places that got one of these verdicts."""
@@ -75,6 +75,8 @@ class Examination:
         error: What backward raised.
         non_finite: An input and a place at which its gradient is NaN or infinite.
         nonlinear: An input, a factor on the upstream gradient, and the gradient that gave.
+        tie: Equal elements that share a gradient wrongly.
+        drift: An input that is wrong as a whole, with the expected slope and backward's.
         moved: This is not the caller's point, but one nearby.
     """
 
@@ -88,6 +90,7 @@ class Examination:
         self.non_finite: tuple[Finding, int] | None = None
         self.nonlinear: tuple[Finding, float, np.ndarray] | None = None
         self.tie: Tie | None = None
+        self.drift: tuple[Finding, float, float] | None = None
         self.moved = point is not subject.point
         self._rng = np.random.default_rng(0)
         self._noisy = False  # small steps drown in rounding errors
@@ -99,7 +102,7 @@ class Examination:
     @property
     def failed(self) -> bool:
         """Whether a fault was found."""
-        faults = self.error, self.non_finite, self.nonlinear, self.tie
+        faults = self.error, self.non_finite, self.nonlinear, self.tie, self.drift
         return any(x is not None for x in faults) or any(f.places(WRONG) for f in self.findings)
 
     @property
@@ -190,7 +193,7 @@ class Examination:
                 change = np.where(np.isfinite(change + f.values), change, 0.0)  # overflow
                 if factor in (3.0, 0.7):
                     f.noise = np.maximum(f.noise, change)
-                elif change.max(initial=0) > 0.02 * np.abs(f.got).max(initial=0) + 1e-30:
+                elif change.max(initial=0) > 0.02 * f.peak + 1e-30:
                     self.nonlinear = f, factor, scaled
                     return False
         return True
@@ -219,6 +222,8 @@ class Examination:
             self._examine_element(index, place)
         if len(f.verdicts) < candidates.size:
             f.overall = WRONG if f.places(WRONG) else self._examine_direction(index, candidates)
+            if not f.places(WRONG) and not f.is_decided():
+                self._examine_drift(index, candidates)
 
     def _order(self, f: Finding, candidates: np.ndarray, count: int) -> Iterator[int]:
         """`count` places: first those where faults like to hide, then random ones."""
@@ -258,6 +263,17 @@ class Examination:
             move, total = (first, share) if larger else (second, total - share)
         self._examine_element(index, int(move.places[0]))
         return WRONG
+
+    def _examine_drift(self, index: int, places: np.ndarray) -> None:
+        """Slopes that are each lost in noise may show when all elements pull the same way."""
+        f = self.findings[index]
+        values = f.values.ravel()[places] / f.scale
+        for rates in (np.abs(values) * np.sign(f.got.ravel()[places]), values, np.abs(values)):
+            direction = [Move(index, places, rates)]
+            verdict, estimate = self._judge(direction, f.scale, describe=False)
+            if verdict is WRONG and estimate.is_resolved(_PRECISION):
+                self.drift = f, estimate.value, self._claim(direction)[0]
+                return
 
     def _examine_ties(self) -> None:
         """One at a time, tied elements allow a range of gradients. Moved together they do not."""
@@ -308,6 +324,8 @@ class Examination:
     ) -> tuple[Verdict, Estimate]:
         claim, size, noise = self._claim(direction)
         slack = _ROUNDING * size + min(4 * noise, 1e-5 * self._largest)
+        # Terms of the outputs' size may cancel in backward, as in a saturated softmax.
+        slack += 8 * self.slopes.epsilon * min(self.slopes.level, 1) / max(scale / 100, 1)
         shortcut = describe and self._wrong >= _CONFIRMED and not self._noisy
         if claim != 0 or shortcut:
             # A wrong gradient does not match a difference to six digits by chance.
@@ -316,17 +334,18 @@ class Examination:
             rung = self.slopes.rung(direction, share * reach)
             smooth = rung.gap <= (5e-2 if self._noisy else 1e-3) * abs(rung.slope)
             estimate = Estimate(rung.slope, allowed, step=rung.step)
-            if smooth and rung.count and estimate.allows(claim, 0):
+            if smooth and rung.moved and estimate.allows(claim, 0):
                 return RIGHT, estimate
-            if smooth and rung.count and shortcut and not estimate.allows(claim, 100 * slack):
+            if smooth and rung.moved and shortcut and not estimate.allows(claim, 100 * slack):
                 return WRONG, estimate
         estimate = self.slopes.measure(direction, scale, claim, slack)
+        self._noisy |= estimate.is_resolved(_PRECISION) and estimate.error > _ROUNDING * size
         if not estimate.allows(claim, slack):
             return WRONG, estimate
         if estimate.spread:
             return KINK, estimate
-        if estimate.error <= _PRECISION * size:
-            self._noisy |= bool(estimate.value) and estimate.error > _ROUNDING * size
+        peak = self.findings[direction[0].input].peak
+        if estimate.error <= max(_PRECISION * size, _ROUNDING * peak):
             return RIGHT, estimate
         # A gradient that is zero but for rounding has no size of its own to be measured against.
         noise = max(float(np.max(self.findings[move.input].noise)) for move in direction)

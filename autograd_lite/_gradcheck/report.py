@@ -112,6 +112,10 @@ def _fault(examination: Examination, alone: bool) -> Iterator[Row]:
         yield "wrong", f"{_gradient(f)}: not proportional to the upstream gradient"
         yield "worst element", f"{_element(f, place)}, upstream times {factor:.3g}: {numbers}"
         yield "likely cause", nonlinear_cause(examination)
+    elif examination.drift:
+        f, expected, got = examination.drift
+        yield "wrong", f"{_gradient(f)}, as a whole; single elements are lost in rounding noise"
+        yield "slope", f"with all elements moved together: {_compared(expected, got)}"
     elif tie := examination.tie:
         yield "wrong", f"{_gradient(tie.finding)}, where elements are tied"
         yield (

@@ -35,7 +35,8 @@ class Rung(NamedTuple):
     gap: float  # between the one-sided differences, added up output by output
     level: float  # the size of the outputs, which their rounding errors are relative to
     epsilon: float  # the rounding error of the narrowest float type that holds them all
-    count: int  # type: ignore[assignment]
+    moved: int  # how many outputs
+    resting: float  # `level` before the step
     sides: tuple[bool, bool]  # whether anything moved on the way up, and down
 
 
@@ -86,7 +87,7 @@ class Slopes:
         # Outputs that stay as they are add no noise, however large they are.
         moved = np.flatnonzero((above != self.base) | (below != self.base))
         if not moved.size:
-            return Rung(step, 0.0, 0.0, 0.0, 0.0, 0, (False, False))
+            return Rung(step, 0.0, 0.0, 0.0, 0.0, 0, 0.0, (False, False))
         above, below, base, weights = (x[moved] for x in (above, below, self.base, self.upstream))
         up, down, sizes = above - base, base - below, np.abs(weights)
         narrow = (above.astype(np.float32) == above).all() and (above != base).any()
@@ -96,7 +97,8 @@ class Slopes:
             gap=float(sizes @ np.abs(up - down)) / step,
             level=float(sizes @ np.maximum(np.abs(above), np.abs(below))) / moved.size**0.5,
             epsilon=max(self.epsilon, _FLOAT32 if narrow else 0.0),
-            count=moved.size,
+            moved=moved.size,
+            resting=float(sizes @ np.abs(base)) / moved.size**0.5,
             sides=(bool(up.any()), bool(down.any())),
         )
 
@@ -110,10 +112,10 @@ class Slopes:
         for step in _steps(scale):
             rung = self.rung(direction, step)
             rungs = [*rungs, rung] if np.isfinite(rung.slope + rung.gap + rung.level) else []
-            if len(rungs) > 1 and not rungs[-1].count and not rungs[-2].count:
+            if len(rungs) > 1 and not rungs[-1].moved and not rungs[-2].moved:
                 break
         flat = []
-        while rungs and not rungs[-1].count:
+        while rungs and not rungs[-1].moved:
             flat.append(rungs.pop())
         best = _choose(_estimates(rungs), scale, claim, slack)
         return self._on_plateau(rungs, flat[-1].step, best, scale, claim) if flat else best
@@ -153,7 +155,9 @@ def _estimates(rungs: list[Rung]) -> list[Estimate]:
     """One estimate from each pair of neighbouring rungs, extrapolated to a step of zero."""
     if len(rungs) < 4:
         return []
-    step, slope, gap, level, epsilon, count = np.array([rung[:6] for rung in rungs]).T
+    step, slope, gap, level, epsilon, count, resting = np.array([rung[:7] for rung in rungs]).T
+    # An output that a coarse step moved and a fine one does not has a slope that rounding hides.
+    level = np.maximum(level, np.maximum.accumulate(resting))
     ratio = step[:-1] / step[1:]
     value = slope[1:] + (slope[1:] - slope[:-1]) / (ratio**2 - 1)
     kink = gap[1:] + (gap[1:] - gap[:-1]) / (ratio - 1)

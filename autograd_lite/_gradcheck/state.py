@@ -27,10 +27,10 @@ class SavedState:
         self._slots = [[getattr(x, name) for name in _TENSOR_SLOTS] for x in self.tensors]
         modules = [x for x in found if hasattr(type(x), "named_parameters")]
         self._attributes = [(vars(x), dict(vars(x))) for x in modules if hasattr(x, "__dict__")]
-        legacy = [np.random, *(x for x in found if isinstance(x, np.random.RandomState))]
+        legacy: list[Any] = [np.random, *(x for x in found if isinstance(x, np.random.RandomState))]
         self._legacy = [(x, x.get_state(legacy=False)) for x in legacy]
         self._bits = [(x, x.state) for x in found if isinstance(x, np.random.BitGenerator)]
-        python = [random, *(x for x in found if type(x) is random.Random)]
+        python: list[Any] = [random, *(x for x in found if type(x) is random.Random)]
         self._python = [(x, x.getstate()) for x in python]
 
     def restore(self) -> None:
@@ -51,7 +51,8 @@ class SavedState:
 
 
 def _reachable(roots: list[Any]) -> Iterator[Any]:
-    queue, seen = deque(roots), {}
+    queue = deque(roots)
+    seen: dict[int, Any] = {}
     while queue and len(seen) < _MAX_OBJECTS:
         x = queue.popleft()
         if id(x) not in seen and not isinstance(x, str | int | float | np.ndarray | ModuleType):

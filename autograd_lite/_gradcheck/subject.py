@@ -92,7 +92,7 @@ class Subject:
                     cell._adopt(Node(cell.shape, cell.dtype))
                 nodes = [cell._node for cell in self.cells]
                 pairs = zip(floating_leaves(self.call()), upstream, strict=True)
-                seeds = [(y._node, g) for y, g in pairs if owns(trace, y)]
+                seeds = [(y._node, g) for y, g in pairs if owns(trace, y) and y._node]
             found = backward(seeds, set(nodes).__contains__, retain_graph=False)
             return [wrap(found[node]) for node in nodes if node in found]
 

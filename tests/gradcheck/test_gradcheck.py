@@ -123,6 +123,18 @@ def test_a_million_inputs(fault):
     assert fault != "one element" or "x[617, 283]" in text
 
 
+def test_a_zeroed_gradient_shows_even_if_no_single_element_moves_the_output():
+    loss = ag.custom_op(lambda x: ((x.astype(np.float32) ** 2).mean(), x), lambda g, x: 0 * x)
+    assert check(loss, np.random.default_rng(0).standard_normal(300_000))[0].status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cancellation_in_a_saturated_softmax_is_no_fault(seed, dtype):
+    logits = 30 * np.random.default_rng(seed).standard_normal((4, 5))
+    assert check(lambda x: ag.softmax(x.astype(dtype)), logits)[0].status != "fail"
+
+
 def test_the_example(capsys):
     custom_layer.main()
     printed = capsys.readouterr().out
