@@ -8,7 +8,7 @@ import numpy as np
 
 from autograd_lite._gradcheck import report
 from autograd_lite._gradcheck.culprit import Step, suspects
-from autograd_lite._gradcheck.examination import KINK, Examination
+from autograd_lite._gradcheck.examination import WRONG, Examination
 from autograd_lite._gradcheck.report import Report
 from autograd_lite._gradcheck.state import SavedState
 from autograd_lite._gradcheck.subject import Subject
@@ -86,7 +86,7 @@ def _check(subject: Subject, title: str, custom: str | None) -> Report:
     decided = _is_decided(first, last)
     if not custom and (first.has_doubts or not decided):
         # A tie among intermediate values is a tie among the inputs of the operation that meets it.
-        for step, _, own in _operations(first, only_custom=True):
+        for step, own in _operations(first, only_custom=True):
             if own.failed:
                 return report.failed(first, title, step.name, (step, own))
     if not decided:
@@ -108,27 +108,23 @@ def _is_decided(first: Examination, last: Examination) -> bool:
     return all(here.is_decided() or nearby.is_decided() for here, nearby in pairs)
 
 
-def _operations(
-    whole: Examination, only_custom: bool
-) -> Iterator[tuple[Step, Examination, Examination]]:
+def _operations(whole: Examination, only_custom: bool) -> Iterator[tuple[Step, Examination]]:
     for step in suspects(whole):
         if isinstance(step.op, UserOp) or not only_custom:
             subject = step.subject(whole.subject.state)
-            yield step, *_examine(subject, _SECONDS_PER_OPERATION, step.mask)
+            yield step, _examine(subject, _SECONDS_PER_OPERATION, step.mask)[1]
 
 
 def _blame(whole: Examination, title: str) -> Report:
-    kinked = False
-    for step, first, own in _operations(whole, only_custom=False):
+    for step, own in _operations(whole, only_custom=False):
         if own.failed:
             return report.failed(whole, title, step.name, (step, own))
-        kinked = kinked or any(f.places(KINK) for f in first.findings)
-    if kinked and whole.findings and not whole.non_finite:
+    if whole.tie or any(f.places(WRONG) for f in whole.findings):
         # The chain rule does not hold at kinks: relu(x) - relu(-x) gets 0 at 0, not 1.
         nearby = whole.nearby(everything=True)
         if not nearby.failed and not nearby.obstacle and _is_decided(nearby, nearby):
             note = (
-                "these inputs put an inner operation exactly on a kink, where the chain rule need "
+                "these inputs put an inner operation on a kink or tie, where the chain rule need "
                 "not give the slope. Each operation is right there, and the whole is right nearby."
             )
             return report.passed(nearby, title, [("not judged", note)])

@@ -196,6 +196,9 @@ class Examination:
                 elif change.max(initial=0) > 0.02 * f.peak + 1e-30:
                     self.nonlinear = f, factor, scaled
                     return False
+        for f in self.findings:
+            if (noise := np.max(f.noise, initial=0)) > 0.1 * f.peak:  # nothing but rounding
+                f.noise = np.full(f.got.shape, noise)
         return True
 
     # Differences
@@ -323,7 +326,7 @@ class Examination:
         self, direction: Direction, scale: float, describe: bool = True
     ) -> tuple[Verdict, Estimate]:
         claim, size, noise = self._claim(direction)
-        slack = _ROUNDING * size + min(4 * noise, 1e-5 * self._largest)
+        slack = _ROUNDING * size + 4 * noise
         # Terms of the outputs' size may cancel in backward, as in a saturated softmax.
         slack += 8 * self.slopes.epsilon * min(self.slopes.level, 1) / max(scale / 100, 1)
         shortcut = describe and self._wrong >= _CONFIRMED and not self._noisy

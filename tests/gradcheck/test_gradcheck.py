@@ -93,6 +93,7 @@ def test_a_model_is_checked_and_left_as_it_was():
         (lambda x: ag.softmax(x).sum(), X, "pass", ""),
         (lambda z: abs(z) * z, X + 1j, "pass", ""),
         (lambda p: p["a"] * p["b"], {"a": X, "b": X + 1}, "pass", "p['b']"),
+        (lambda x: np.sort(np.cumsum(x)), np.zeros(5), "pass", "not judged"),
         (lambda x: x * x, 3.0, "pass", ""),
     ],
 )
