@@ -102,11 +102,13 @@ def _plans(emitter: Emitter, x: Factor, y: Factor, kept: int, usual: int | None)
         cycles = choose_tile(
             axes, steps, vector >= kept, lanes, target.registers, emitter.threads
         ).cycles
-        per_element = 8 / lanes  # of a transposing copy
+        # A copy that all threads read has to travel between their caches; a panel does not.
+        per_element = 14 / lanes
+        if vector < kept and orders[1] and _packs_itself(emitter, second, first, kept, vector):
+            cycles += second.base.size * 8 / lanes
+            orders = orders[0], None
         for factor, copied in zip((first, second), orders, strict=True):
-            cycles += (
-                (copied is not None) * factor.base.size * per_element / (1 + 7 * factor.shared)
-            )
+            cycles += bool(copied) * factor.base.size * per_element / (1 + 7 * factor.shared)
         if usual is not None and order[-1] != usual and shape[order[-1]] > 1:
             cycles += (
                 math.prod(shape[:kept]) * per_element * (1 + (emitter.wanted_axis is not None))
@@ -127,8 +129,6 @@ def contract(emitter: Emitter, x: Factor, y: Factor, kept: int, out: View | None
     else:
         _, vector, factors, orders = min(plans, key=lambda plan: plan.cycles)
         first, second = factors
-        if vector < kept and orders[1] and _packs_itself(emitter, second, first, kept, vector):
-            orders = orders[0], None
         if vector < kept and not orders[0]:
             orders = _row_order(emitter, first, second, kept, vector), orders[1]
         a, b = first.emit(emitter, orders[0]), second.emit(emitter, orders[1])
@@ -156,7 +156,9 @@ def _packs_itself(emitter: Emitter, b: Factor, a: Factor, kept: int, vector: int
         return False
     batched = any(i < kept and i != vector for i in view.moving_axes())
     large = b.base.size * view.dtype.itemsize > emitter.target.cache_bytes // 2
-    return not a.view(None).strides[vector] and (large or (batched and not b.shared))
+    return not a.view(None).strides[vector] and (
+        large or (not b.shared and (batched or b.base.size >= a.base.size))
+    )
 
 
 def _row_order(emitter: Emitter, a: Factor, b: Factor, kept: int, vector: int) -> Shape | None:
@@ -187,14 +189,17 @@ def _split_depth(
     )
     panel = length // count * 4 * emitter.target.vector_bytes
     smaller = min(_spread(view) * length for view in (a, b)) * itemsize
-    lonely = out.size <= 32 * emitter.threads * emitter.target.lanes(
-        out.dtype
-    )  # too few tiles to share
+    accumulators = out.size // (1 if depth.across else emitter.target.lanes(out.dtype))
+    lonely = accumulators <= 24 * emitter.threads  # too few tiles to share
     if out.size * itemsize <= 2 * budget and (smaller > budget or lonely):
         wanted = max(budget // max(touched, 1), 256 * count // length)
     else:
         wanted = budget // panel
     chunk = chunk_size(count, wanted)
+    # Where both factors come in rows, as in a weight's gradient, each thread made its own rows.
+    in_rows = min(abs(a_step), abs(b_step)) > 1 and count % emitter.threads == 0 and length >= 256
+    if in_rows and (_spread(a) + _spread(b)) * length >= 3 * emitter.threads * out.size:
+        chunk = chunk_size(count // emitter.threads, wanted)
     batched = set(a.moving_axes()) & set(b.moving_axes()) - {order[-1]}
     if 3 * chunk > 2 * count or (batched and count * panel <= budget):
         chunk = count
@@ -212,9 +217,12 @@ def _split_depth(
         piece = partial.slice((slice(start, start + number),))
         loops = Depth(((size, a_step, b_step), *inner), depth.across)
         emitter.emit(piece.size, Statement("contract", operands, piece.access(lifted), loops))
-    if partial.shape[0] > 1:
-        partial = emitter.reduce("sum", partial, [0], out.dtype)
-    return partial.slice((0,))
+    if partial.shape[0] > 8:
+        return emitter.reduce("sum", partial, [0], out.dtype).slice((0,))
+    total = partial.slice((0,))
+    for piece_number in range(1, partial.shape[0]):  # unlike a reduction, this can fuse onwards
+        total = emitter.map("add", [total, partial.slice((piece_number,))], out.dtype, out.dtype)
+    return total
 
 
 def matmul(emitter: Emitter, a: View, b: View, shape: Shape, shared: Sequence[bool]) -> View:

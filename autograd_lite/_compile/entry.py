@@ -6,6 +6,7 @@ generated names appear in its source; every value, key and name of the user's is
 
 import functools
 import sys
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -62,6 +63,8 @@ class _Code:
             self.miss_if(f"{expression} is not {name}")
 
     def read(self, place: Place) -> str:
+        if isinstance(place.holder, types.CellType):
+            return f"{self.name(place.holder)}.cell_contents"
         if place.attribute:
             return f"getattr({self.name(place.holder)}, {self.name(place.key)})"
         return f"{self.name(place.holder)}[{self.name(place.key)}]"

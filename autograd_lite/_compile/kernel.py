@@ -122,6 +122,9 @@ def dependencies(steps: Sequence[Any]) -> dict[Any, dict[Any, None]]:
     for step in steps:
         needed = [*step.reads(), *(step.writes() if step.overwrites else ())]
         before[step] = {writer: None for buffer in needed for writer in writers[buffer]}
+        for buffer in needed:  # or a loop that writes and reads one buffer would be quadratic
+            if len(writers[buffer]) > 32:
+                writers[buffer] = [step]
         if isinstance(step, Fallback):  # they may have effects, so they keep their order
             before[step].update(dict.fromkeys(last_fallback))
             last_fallback = [step]

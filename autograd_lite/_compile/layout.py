@@ -86,12 +86,12 @@ class View(NamedTuple):
         return [i for i, size in enumerate(self.shape) if size > 1 and self.strides[i]]
 
     def order(self) -> tuple[int, ...]:
-        """The axes in memory order, outermost first. Broadcast ones keep their place."""
-        order, moving = list(range(len(self.shape))), self.moving_axes()
-        ranked = sorted(moving, key=lambda axis: -abs(self.strides[axis]))
-        for place, axis in zip(moving, ranked, strict=True):
-            order[place] = axis
-        return tuple(order)
+        """The axes in memory order, outermost first. A broadcast one follows its left neighbour."""
+        moving = self.moving_axes()
+        ranks = [-math.inf]
+        for axis, stride in enumerate(self.strides):
+            ranks.append(-abs(stride) if axis in moving else ranks[-1])
+        return tuple(sorted(range(len(self.shape)), key=ranks[1:].__getitem__))
 
     def access(self, order: Iterable[int]) -> Access:
         """The walk that has the axes in `order`."""

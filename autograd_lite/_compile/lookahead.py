@@ -1,4 +1,4 @@
-"""Which axis of a contraction's result its consumers would like to be contiguous."""
+"""How a result's consumers would like it to lie in memory."""
 
 from collections import defaultdict
 
@@ -6,7 +6,7 @@ from autograd_lite._compile.layout import View
 from autograd_lite._graph.program import Instruction, Program, Var
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.op import ELEMENTWISE
-from autograd_lite._ops.shapes import reshape, transpose
+from autograd_lite._ops.shapes import concatenate, reshape, transpose
 
 _REACH = 6  # instructions
 
@@ -59,6 +59,15 @@ class Lookahead:
             else:
                 break
             var = out
+        return None
+
+    def joined_by(self, var: Var) -> tuple[Instruction, int] | None:
+        """A concatenation that takes `var`, perhaps reshaped, and its position there."""
+        reshaped = [step.outputs[0] for step in self.consumers[var] if step.op is reshape]
+        for part in (var, *reshaped):
+            for step in self.consumers[part]:
+                if step.op is concatenate and step.outputs[0].dtype == var.dtype:
+                    return step, next(i for i, x in enumerate(step.operands) if x is part)
         return None
 
     def _preview(self, var: Var, reach: int) -> View | None:

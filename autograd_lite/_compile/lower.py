@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,7 @@ class _Lowering:
         self.factors = Counter(
             x for step in program.instructions if step.op is matmul for x in step.variables()
         )
+        self.joins: dict[Var, View] = {}  # concatenations that have been allocated early
         self.casts: dict[tuple[View, np.dtype], View] = {}
         self.instruction: Instruction
 
@@ -144,23 +146,33 @@ class _Lowering:
             self.emitter.add_to(image.slice(window.tap_key((i, j), counts)), part)
         return image
 
-    def assemble(self, out: Var, *parts: Any, keys: list[Key], shape: Shape) -> View:
+    def assemble(self, out: Var, *parts: View, keys: list[Key], shape: Shape) -> View:
         first = parts[0]
-        ordered = isinstance(first, View) and len(first.shape) == len(shape)
-        result = View.dense(shape, out.dtype, first.order() if ordered else None)
-        places = [result.slice(key) for key in keys]
-        gaps = sum(place.size for place in places) < result.size
+        ordered = len(first.shape) == len(shape)
+        gaps = sum(part.size for part in parts) < out.size
+        result = self.joins.get(out) or (None if gaps else self.place_in_join(out))
+        result = result or View.dense(shape, out.dtype, first.order() if ordered else None)
         if gaps:
             self.emitter.copy(out.dtype.type(0), result)
-        for part, place in zip(parts, places, strict=True):
-            self.emitter.copy(part, place, overwrites=gaps)
+        for part, key in zip(parts, keys, strict=True):
+            place, order = result.slice(key), range(len(part.shape))
+            if part.buffer is not place.buffer or part.access(order) != place.access(order):
+                self.emitter.copy(part, place, overwrites=gaps)
         return result
 
+    def place_in_join(self, var: Var) -> View | None:
+        """Room inside the concatenation that `var` is headed for, since that copy could not fuse."""
+        step, position = self.lookahead.joined_by(var) or (None, 0)
+        if step is None or native_name(step) is None:
+            return None
+        whole = step.outputs[0]
+        if whole not in self.joins:
+            self.joins[whole] = View.dense(whole.shape, whole.dtype)
+        key = _keys(step.operands[: position + 1], step.options["axis"])[-1]
+        return self.joins[whole].slice(key).reshape(var.shape)
+
     def concatenate(self, out: Var, *parts: View, axis: int) -> View:
-        keys, start = [], 0
-        for part in parts:
-            keys.append(along(axis, slice(start, start := start + part.shape[axis])))
-        return self.assemble(out, *parts, keys=keys, shape=out.shape)
+        return self.assemble(out, *parts, keys=_keys(parts, axis), shape=out.shape)
 
     def set_slice(self, out: Var, x: View, value: Any, key: Key) -> View:
         like = value if isinstance(value, View) and not x.moving_axes() else x
@@ -215,6 +227,12 @@ class _Lowering:
         image = b.shape if op is convolution.conv_filter_grad else out.shape
         fast = self.shortcuts and winograd.suits(geometry, image, filters)
         return CONTRACTIONS[op][fast](self.emitter, a, b, out.shape, geometry)
+
+
+def _keys(parts: Sequence[Any], axis: int) -> list[Key]:
+    """Where the parts lie in their concatenation."""
+    ends = [0, *accumulate(part.shape[axis] for part in parts)]
+    return [along(axis, slice(start, end)) for start, end in pairwise(ends)]
 
 
 CONTRACTIONS: dict[Op, tuple[Callable[..., View], ...]] = {

@@ -8,7 +8,7 @@ from autograd_lite._ops.elementwise import add
 from autograd_lite._ops.op import Op
 from autograd_lite._ops.products import matmul
 from autograd_lite._ops.reductions import sum_
-from autograd_lite._ops.shapes import concatenate, transpose
+from autograd_lite._ops.shapes import concatenate, reshape, transpose
 
 _FEWEST_TERMS = 4
 _SHORT = 128  # a product that sums over more than this is efficient on its own
@@ -49,12 +49,8 @@ def _kind(step: Instruction) -> Any:
         short = out.ndim == 2 and first.shape[1] < _SHORT
     else:
         short = len(step.options["axis"]) == 1 and first.shape[step.options["axis"][0]] < _SHORT
-    dtypes = [x.dtype for x in step.operands]
-    return (
-        (step.op, step.options, out.shape, dtypes, first.ndim)
-        if short and out.dtype.kind == "f"
-        else None
-    )
+    types = [(x.shape, x.dtype) for x in step.operands]
+    return (step.op, step.options, types) if short and out.dtype.kind == "f" else None
 
 
 def _merged(terms: list[Instruction], out: Var) -> list[Instruction]:
@@ -66,13 +62,20 @@ def _merged(terms: list[Instruction], out: Var) -> list[Instruction]:
         instructions.append(Instruction(op, operands, options, outputs, first.line))
         return outputs[0]
 
+    def interleaved(parts: list[Var], axis: int) -> Var:
+        """Row by row and not term by term, so that a thread's rows stay together."""
+        before, after = parts[0].shape[: axis + 1], parts[0].shape[axis + 1 :]
+        parts = [emit(reshape, [x], shape=(*before, 1, *after)) for x in parts]
+        whole = emit(concatenate, parts, axis=axis + 1)
+        return emit(reshape, [whole], shape=(*before[:-1], before[-1] * len(parts), *after))
+
     def joined(position: int, axis: int) -> Var:
         parts = [term.operands[position] for term in terms]
         if first.op is matmul and all(x.source and x.source.op is transpose for x in parts):
             # Joining what was transposed lets the bias's sum share the copy.
-            whole = emit(concatenate, [x.source.operands[0] for x in parts], axis=1 - axis)
+            whole = interleaved([x.source.operands[0] for x in parts], 1 - axis)
             return emit(transpose, [whole], axes=(1, 0))
-        return emit(concatenate, parts, axis=axis)
+        return interleaved(parts, axis)
 
     axes = (1, 0) if first.op is matmul else first.options["axis"]
     operands = [joined(position, axis) for position, axis in enumerate(axes)]

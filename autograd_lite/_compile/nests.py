@@ -54,6 +54,16 @@ class Nest:
     def writes(self) -> Iterator[Buffer]:
         return (operand.buffer for operand in self.operands if operand.written)
 
+    @property
+    def result_bytes(self) -> int:
+        """How much it writes."""
+        return sum(
+            x.buffer.dtype.itemsize
+            * math.prod(n for n, step in zip(self.sizes, x.strides, strict=True) if step)
+            for x in self.operands
+            if x.written
+        )
+
     def has(self, *ops: str) -> bool:
         return any(line.op in ops for line in self.body)
 
@@ -178,7 +188,7 @@ def _lanes(nest: Nest, target: Target) -> int:
     widest = max(floats or [line.dtype for line in nest.body], key=lambda dtype: dtype.itemsize)
     lanes, size = min(target.lanes(widest), target.vector_bytes // 2), nest.sizes[-1]
     sums = sum(line.op in REDUCTIONS for line in nest.body)
-    most = 4 if 0 < sums <= 2 and len(nest.body) <= 6 else 2 if nest.has(*COSTLY) else 1
+    most = 4 if 0 < sums <= 2 and len(nest.body) <= 6 else 4 if nest.has(*COSTLY) else 1
     while most > 1 and (size % (most * lanes) and size < 16 * most * lanes):
         most //= 2
     return min(lanes * most, 1 << (size - 1).bit_length())
@@ -207,6 +217,12 @@ def _as_map(nest: Nest, target: Target) -> Nest:
             units *= -(-size // step)
     width = min(lanes, nest.sizes[-1], target.vector_bytes // 4)
     nest.cycles = 30 + _body_cycles(nest, math.prod(nest.sizes), width)
+    short_rows = (
+        last > 0 and nest.sizes[-1] <= min(lanes, 2 * width) and True not in nest.summed[:-1]
+    )
+    if short_rows and nest.has(*COSTLY) and not nest.has("check") and nest.sizes[-2] >= 16:
+        blocks = [(axis, 4 if axis == last - 1 else 1) for axis in range(last)]
+        return _with_spec(nest, "map", blocks, lanes, interleaves=True)
     return _with_spec(nest, "map", blocks, lanes)
 
 

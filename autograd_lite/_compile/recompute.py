@@ -11,7 +11,7 @@ _CHEAP = {
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
 }
 _DEPTH = 3
-_WORTHWHILE_SIZE = 4096
+_WORTHWHILE_SIZE = 256
 
 
 def recompute(steps: list[Step]) -> list[Step]:

@@ -21,7 +21,7 @@ from autograd_lite._compile.spec import MAX_PARTS_PER_THREAD, Spec, part_range
 from autograd_lite._compile.target import Target
 from autograd_lite._ops.op import Shape
 
-_WORTH_THREADS = 60_000  # cycles in a program from which a second thread pays
+_WORTH_THREADS = 150_000  # cycles in a program from which a second thread pays
 _SMALL = 20_000  # cycles of a nest that is too short to unbalance a phase
 _TINY = 1_500
 _PART_BYTES = 2**18  # of results, so that they are still in cache for the part's next nest
@@ -75,10 +75,15 @@ def schedule(
             if not waiting[follower]:
                 heapq.heappush(ready, place[follower])
 
-    def premature(nest: Nest) -> bool:
-        """Whether its large result would only lie waiting for other inputs of its consumers."""
-        large = sum(buffer.nbytes for buffer in nest.writes()) > _PART_BYTES
-        return large and bool(after[nest]) and all(waiting[task] > 1 for task in after[nest])
+    def premature(nest: Nest, phase: Phase) -> bool:
+        """Whether its large result would only lie waiting until a later phase."""
+        at_hand = sum(buffer.nbytes for buffer in set(nest.reads()) if buffer in phase.written)
+        if not phase.nests or nest.result_bytes <= max(_PART_BYTES, 2 * at_hand):
+            return False
+        return bool(after[nest]) and all(
+            waiting[task] > 1 or (isinstance(task, Nest) and _needs_barrier(phase, task))
+            for task in after[nest]
+        )
 
     while ready:
         nests = [task for i in sorted(ready) if isinstance(task := tasks[i], Nest)]
@@ -88,14 +93,13 @@ def schedule(
             result.append(call)
             finish(call)
             continue
-        leader = next((nest for nest in nests if nest.cycles > _SMALL), nests[0])
-        phase, deferred = Phase(_wanted_parts(leader, threads)), list[int]()
+        phase, deferred = Phase(threads), list[int]()
         while ready:
             task = tasks[heapq.heappop(ready)]
             if (
                 isinstance(task, Nest)
-                and not (deferred and phase.nests and premature(task))
-                and _join(phase, task, protected, threads)
+                and not premature(task, phase)
+                and _join(phase, task, _chained_parts(task, after[task], threads), protected)
             ):
                 finish(task)
             else:
@@ -109,7 +113,7 @@ def schedule(
 def _wanted_parts(nest: Nest, threads: int) -> int:
     """A few parts per thread if the nest is long, so that a slow thread holds up little."""
     parts, most = threads, min(nest.spec.units, nest.most_parts, MAX_PARTS_PER_THREAD * threads)
-    streamed = sum(buffer.nbytes for buffer in set(nest.writes()))
+    streamed = nest.result_bytes
     while 2 * parts <= most and (
         nest.cycles >= 2 * parts * _PART or streamed > parts * _PART_BYTES
     ):
@@ -119,25 +123,50 @@ def _wanted_parts(nest: Nest, threads: int) -> int:
     return parts
 
 
+def _chained_parts(nest: Nest, consumers: list[Task], threads: int) -> int:
+    """The parts that the nest wants, or fewer if a consumer can then follow without a barrier."""
+    wanted = parts = _wanted_parts(nest, threads)
+    if wanted <= 2 * threads:
+        return wanted
+    made = set(nest.writes())
+    reads = [
+        (c, x) for c in consumers if isinstance(c, Nest) for x in c.operands if x.buffer in made
+    ]
+    while parts > 2 * threads and all(reach(c.spec, x, parts) is not Reach.OWN for c, x in reads):
+        parts //= 2
+    return parts if any(reach(c.spec, x, parts) is Reach.OWN for c, x in reads) else wanted
+
+
+def _needs_barrier(phase: Phase, nest: Nest) -> bool:
+    """Whether the nest reads something of the phase's that other parts wrote."""
+    return any(
+        phase.written.get(x.buffer, {Reach.OWN}) != {Reach.OWN}
+        or (x.buffer in phase.written and reach(nest.spec, x, phase.parts) is not Reach.OWN)
+        for x in nest.operands
+        if not x.written
+    )
+
+
 def _divides_evenly(nest: Nest, parts: int) -> bool:
     units = min(nest.spec.units, nest.most_parts)
     return units % parts == 0 or units >= 8 * parts
 
 
-def _join(phase: Phase, nest: Nest, protected: set[int], threads: int) -> bool:
+def _join(phase: Phase, nest: Nest, wanted: int, protected: set[int]) -> bool:
     """Add the nest to the phase, if it can run there without a barrier and without imbalance."""
     parts = phase.parts
-    wanted = _wanted_parts(nest, threads)
-    uneven = parts != wanted and not _divides_evenly(nest, parts)
-    if nest.cycles > _SMALL and (uneven or wanted > 2 * parts):
-        return False
-    if nest.cycles < _TINY and parts > 1:  # sharing it would save less than one barrier costs
-        follows = any(Reach.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
-        nest.alone = True
-        if not follows and _add(phase, nest, protected):
+    if nest.cycles > _SMALL:
+        if all(other.alone or other.spec.units == 1 for other in phase.nests):
+            phase.parts = wanted
+        elif wanted > 2 * parts or (wanted != parts and not _divides_evenly(nest, parts)):
+            return False
+    follows = any(Reach.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
+    # Sharing a tiny nest would save less than one barrier costs.
+    for nest.alone in [True] * (nest.cycles < _TINY and not follows) + [False]:
+        if _add(phase, nest, protected):
             return True
-        nest.alone = False
-    return _add(phase, nest, protected)
+    phase.parts = parts
+    return False
 
 
 def _add(phase: Phase, nest: Nest, protected: set[int]) -> bool:

@@ -40,6 +40,7 @@ class Spec(NamedTuple):
     blocks: tuple[tuple[int, int], ...]
     lanes: int
     across: bool = False  # a contraction's vectors run along its last summed axis
+    interleaves: bool = False  # a map's block is a few rows of one vector each, run side by side
     packs: bool = False  # a contraction copies panels of its second factor to its last operand
 
     def counts(self) -> list[int]:

@@ -38,6 +38,14 @@ def choose_tile(
     counts = [axis.size for axis in axes[:-1]] + [-(-axes[-1].size // width)]
     finish = 2.5 if across else 1.0  # cycles per accumulator to reduce and store it
 
+    # Rows that are no whole number of vectors long make each load straddle two cache lines.
+    straddles = (
+        any(stride > 1 and stride % lanes for axis in axes for stride in axis[1:])
+        if across
+        else axes[-1].size % lanes
+    )
+    per_vector = (0.15 if across else 0.4) if straddles else 0.1
+
     def loads(extents: Shape) -> tuple[int, int]:
         return (
             math.prod([n for n, axis in zip(extents, axes, strict=True) if axis.a]),
@@ -54,14 +62,15 @@ def choose_tile(
             accumulators, (a, b) = math.prod(shape), loads(shape)
             vectors = a + b if across or axes[-1].a else b
             # Two multiply-adds and two loads a cycle, and a multiply-add takes four.
-            step = max(accumulators / 2, (a + b) / 2, 4) + 0.05 * (a + b) + 0.1 * vectors
+            step = max(accumulators / 2, (a + b) / 2, 4) + 0.05 * (a + b) + per_vector * vectors
             total += n * (steps * step + accumulators * finish + 12)
         if -(-counts[0] // extents[0]) % threads or counts[0] % extents[0]:
             total += _BARRIER  # threads cannot keep the rows that they had in the kernel before
         # Ragged edges cost code and balance, and rows that lie far apart crowd the cache.
         rows = [i for i, axis in enumerate(axes[:-1]) if not (axis.a and axis.b)]
         gaps = sum(extents[i] > 1 and extents[j] < counts[j] for i, j in combinations(rows, 2))
-        return total * (1 + 0.03 * (len(blocks) - 1) + 0.03 * gaps)
+        partial = across and extents[-1].bit_count() > 1  # its results need masked stores
+        return total * (1 + 0.03 * (len(blocks) - 1 + gaps + 2 * partial))
 
     def candidates() -> Iterator[Shape]:
         for columns in range(1, min(counts[-1], 8) + 1):
@@ -92,6 +101,6 @@ def largest_divisor(n: int, limit: int) -> int:
 
 def chunk_size(n: int, wanted: int) -> int:
     """A size near `wanted` for pieces of `n`: a divisor if one is close, to leave no remainder."""
-    wanted = max(wanted, 1)
+    wanted = max(min(wanted, n), 1)
     divisor = largest_divisor(n, wanted)
     return divisor if 2 * divisor > wanted else wanted

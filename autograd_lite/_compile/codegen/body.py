@@ -43,6 +43,10 @@ class Cursor(NamedTuple):
     def only(self, *operands: int) -> Cursor:
         return Cursor(*([field[i] for i in operands] for field in self))  # type: ignore[arg-type]
 
+    def plus(self, pointer: Val, steps: Shape, dtype: np.dtype) -> Cursor:
+        """With one more operand."""
+        return Cursor([*self.pointers, pointer], [*self.steps, steps], [*self.dtypes, dtype])
+
     def _spread(self, operand: int, axis: int, lanes: int, offset: Any) -> Val:
         """The pointer for a run along `axis`: a vector of pointers unless it is contiguous."""
         pointer, step = self.pointers[operand], self.steps[operand][axis]

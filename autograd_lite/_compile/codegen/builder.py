@@ -6,6 +6,7 @@ import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -200,11 +201,12 @@ class Function:
         self._lines: list[str] = []
         self._block = "entry"
         self._names = 0
+        self._helpers: list[Function] = []
 
     def text(self) -> str:
         """The IR. Every function returns a 64-bit status, 0 unless it calls `leave`."""
         head = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) #0 {{\nentry:"
-        return "\n".join([head, *self._lines, "ret i64 0\n}"])
+        return "\n".join([head, *self._lines, "ret i64 0\n}", *map(Function.text, self._helpers)])
 
     def _fresh(self) -> str:
         self._names += 1
@@ -241,6 +243,28 @@ class Function:
         target = f"@{callee}" if isinstance(callee, str) else callee.name
         text = f"call {result} {target}({', '.join(map(str, args))})"
         return self.do(text) if dtype is None else self.emit(dtype, lanes, text)
+
+    def out_of_line(self, args: Sequence[Val], body: Callable[[Function, list[Val]], None]) -> None:
+        """Call `body(function, args)` as a function of its own, which has this one's parameters too.
+
+        Its constants then cannot take registers from the loops around the call.
+        """
+        args, own = [*self.parameters, *args], len(self.parameters)
+        helper = Function(
+            f"{self.name}.{self._fresh()}", [x.dtype for x in args], self.declarations
+        )
+        body(helper, helper.parameters[own:])
+        self._helpers.append(helper)
+        self.call(helper.name, args, INT64)
+
+    def side_by_side(self, count: int, body: Callable[[int], Any]) -> None:
+        """Interleave independent, branch-free copies of `body`, so that their latencies overlap."""
+        lines, copies = self._lines, []
+        for number in range(count):
+            self._lines = []
+            body(number)
+            copies.append(self._lines)
+        self._lines = lines + [line for step in zip_longest(*copies) for line in step if line]
 
     def stack(self, nbytes: int) -> Val:
         """A pointer to memory of this call's own."""

@@ -12,6 +12,7 @@ from typing import Any
 from autograd_lite._compile.codegen.body import Cursor, Visit, evaluate, for_each_unit, walk
 from autograd_lite._compile.codegen.builder import POINTER, Function, Val
 from autograd_lite._compile.codegen.copies import copy_block
+from autograd_lite._compile.codegen.prefetch import LINE, find_stream, prefetch_tile
 from autograd_lite._compile.spec import Spec
 from autograd_lite._compile.tiling import chunk_size
 from autograd_lite._ops.op import Shape
@@ -25,6 +26,9 @@ def generate(fn: Function, spec: Spec) -> None:
     factors = next(line.detail for line in spec.body if line.op == "contract")
     dtype = spec.dtypes[factors[0]]
     vector = len(spec.sizes) - 1 if spec.across else kept - 1
+    depth = [-(-n // lanes) if i == vector else n for i, n in enumerate(spec.sizes)][kept:]
+    origin, steps = Cursor.start(fn, spec), math.prod(depth)
+    streams = [s for factor in factors if (s := find_stream(spec, origin, factor, steps))]
 
     def block(cursor: Cursor, extents: list[int], unit: Val) -> None:
         pair = cursor.only(*factors)
@@ -34,12 +38,20 @@ def generate(fn: Function, spec: Spec) -> None:
             range(0, n, lanes if axis == vector else 1) for axis, n in enumerate(extents[:kept])
         ]
         points = list(product(*starts))
+        prefetch_tile(spec, cursor, points, factors)
+        for stream in streams:
+            ahead = [0] * kept + list(_dense_steps(depth, range(len(depth)), stream.rate))
+            ahead[-1] = -(-ahead[-1] // lanes) if spec.across else ahead[-1]
+            pair = pair.plus(stream.start(spec, origin, unit, steps), tuple(ahead), dtype)
 
         def live(point: Shape, count: int) -> int:
             return count if spec.across else min(lanes, extents[vector] - point[vector])
 
         def multiply_add(pair: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
             loaded: dict[tuple[int, int, int], Val] = {}
+            for stream, pointer in zip(streams, pair.pointers[2:], strict=True):
+                for offset in range(0, stream.rate, LINE):
+                    pointer.plus(offset).prefetch(level=2)
 
             def factor(side: int, point: Shape) -> Val:
                 offset = sum(map(int.__mul__, point, pair.steps[side]))
@@ -150,12 +162,19 @@ def _finish_in_a_loop(
     for number, vector in enumerate(tile):
         stack.plus(number * size).store(vector)
     lanes = min(spec.lanes, 1 << (extents[last] - 1).bit_length())
+    while lanes >= spec.lanes and extents[last] % (2 * lanes) == 0:
+        lanes *= 2  # several registers at once, so that their latencies overlap
     width = extents[last] if spec.across else -(-extents[last] // spec.lanes) * spec.lanes
     steps = _dense_steps([*extents[:last], width], range(last + 1), dtype.itemsize)
-    cursor = Cursor([*cursor.pointers, stack], [*cursor.steps, steps], [*cursor.dtypes, dtype])
+    cursor = cursor.plus(stack, steps, dtype)
 
     def finish(cursor: Cursor, count: int, _: Any) -> None:
         total = cursor.load(-1, last, lanes, count if spec.across else lanes)
         evaluate(spec.body, cursor, last, lanes, count, total)
 
-    walk(fn, cursor, list(enumerate(extents)), (last, lanes), finish)
+    def loop(fn: Function, pointers: list[Val]) -> None:
+        walk(
+            fn, cursor._replace(pointers=pointers), list(enumerate(extents)), (last, lanes), finish
+        )
+
+    fn.out_of_line(cursor.pointers, loop)

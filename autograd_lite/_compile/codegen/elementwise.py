@@ -58,7 +58,7 @@ FLOAT_ONLY: dict[str, Callable[..., Val]] = {
     "log1p": transcendental.log1p,
     "tanh": transcendental.tanh,
     "sigmoid": lambda x: 1 / (transcendental.exp(-x) + 1),
-    "zero_wins": lambda g, product: (_isnan(product) & g.equals(0)).choose(0, product),
+    "zero_wins": lambda g, product: g.equals(0).choose(0, product),  # it is 0 or NaN there
     **{name: _intrinsic(name) for name in ("sqrt", "fabs", "copysign", "sin", "cos")},
     **{name: _intrinsic(name) for name in ("floor", "ceil", "trunc", "rint")},
 }

@@ -8,6 +8,7 @@ import numpy as np
 from autograd_lite._compile.codegen.body import Cursor, evaluate, for_each_unit, walk
 from autograd_lite._compile.codegen.builder import Function, Val
 from autograd_lite._compile.codegen.elementwise import OPERATIONS
+from autograd_lite._compile.codegen.prefetch import prefetch_ahead
 from autograd_lite._compile.kernel import REDUCTIONS
 from autograd_lite._compile.spec import Line, Spec
 
@@ -28,6 +29,7 @@ def generate(fn: Function, spec: Spec) -> None:
     sums = [line for line in spec.body if line.op in REDUCTIONS]
 
     def accumulate(cursor: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
+        prefetch_ahead(spec, cursor)
         terms = evaluate(spec.body, cursor, last, lanes, count)
         if spec.summed[last] and count < lanes:
             live = fn.first_lanes(count, lanes)
@@ -47,6 +49,13 @@ def generate(fn: Function, spec: Spec) -> None:
                 cursor.store(line.detail, last, total, count)
 
         outer = [(axis, size) for axis, size in enumerate(extents) if not spec.summed[axis]]
-        walk(fn, cursor, outer, (last, lanes), element)
+        if spec.interleaves:
+            rest = outer[last:]
+            fn.side_by_side(
+                extents[last - 1],
+                lambda row: walk(fn, cursor.moved(last - 1, row), rest, (last, lanes), element),
+            )
+        else:
+            walk(fn, cursor, outer, (last, lanes), element)
 
     for_each_unit(fn, spec, block)

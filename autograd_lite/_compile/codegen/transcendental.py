@@ -15,11 +15,12 @@ _LN2_LOW = -2.1219444005469057e-4  # ln 2 minus that
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
-    """From the constant term up."""
-    result = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = result.fma(x, coefficient)
-    return result
+    """From the constant term up. Estrin's scheme pairs terms, for a short chain of dependencies."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _integer_type(x: Val) -> np.dtype:
