@@ -17,9 +17,10 @@ from autograd_lite._compile.lower import CONTRACTIONS, native_name
 from autograd_lite._compile.simplify import frozen, without_dead_code
 from autograd_lite._graph.backward import apply_rules
 from autograd_lite._graph.node import Node
-from autograd_lite._graph.program import Program
+from autograd_lite._graph.program import Instruction, Program
 from autograd_lite._ops.elementwise import power
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Value
+from autograd_lite._ops.products import matmul
 from autograd_lite._ops.shapes import inverse_permutation
 from autograd_lite._ops.windows import overlap_add
 from autograd_lite._tensor.recorder import Recorder
@@ -166,7 +167,8 @@ def _record(what: Any, function: Callable[..., Any], values: Sequence[Value]) ->
     if not names or None in names:
         return None
     time, exact = _numpy_time(program), _INEXACT.isdisjoint(names)
-    if not exact and time < _WORTH_ROUNDING_DIFFERENTLY:
+    products = [step for step in program.instructions if step.op is matmul]
+    if not exact and time < _WORTH_ROUNDING_DIFFERENTLY and not any(map(_wakes_blas, products)):
         return None
     layer = what[:2], tuple(np.shape(x)[-1:] for x in values)
     at_once = (
@@ -177,6 +179,12 @@ def _record(what: Any, function: Callable[..., Any], values: Sequence[Value]) ->
     if at_once:
         _compiled.update([layer, what[:2]])
     return _Kernel(program, inputs, outputs, 0 if at_once else int(_COMPILE_TIME / time) + 1)
+
+
+def _wakes_blas(step: Instruction) -> bool:
+    """Whether NumPy's product would start threads, which then spin on the cores that ours need."""
+    a, b = step.operands
+    return a.size * b.shape[-1] > 2**18 or max(a.size, b.size) > 2**16
 
 
 def _numpy_time(program: Program) -> float:

@@ -161,7 +161,7 @@ class _Lowering:
         return result
 
     def place_in_join(self, var: Var) -> View | None:
-        """Room inside the concatenation that `var` is headed for, since that copy could not fuse."""
+        """Room inside the concatenation that `var` is headed for: that copy could not fuse."""
         step, position = self.lookahead.joined_by(var) or (None, 0)
         if step is None or native_name(step) is None:
             return None

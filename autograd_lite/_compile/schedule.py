@@ -162,7 +162,8 @@ def _join(phase: Phase, nest: Nest, wanted: int, protected: set[int]) -> bool:
             return False
     follows = any(Reach.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
     # Sharing a tiny nest would save less than one barrier costs.
-    for nest.alone in [True] * (nest.cycles < _TINY and not follows) + [False]:
+    for alone in [True] * (nest.cycles < _TINY and not follows) + [False]:
+        nest.alone = alone
         if _add(phase, nest, protected):
             return True
     phase.parts = parts

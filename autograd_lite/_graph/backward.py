@@ -13,7 +13,7 @@ import numpy as np
 from autograd_lite._graph.mode import mode
 from autograd_lite._graph.node import OUTPUT, Node
 from autograd_lite._ops import op as primitives
-from autograd_lite._ops.elementwise import add, cast, conjugate, zero_wins
+from autograd_lite._ops.elementwise import add, cast, conjugate, unless_zero
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Interceptor, Rule, Value
 from autograd_lite._ops.reductions import reduced_shape, sum_to_shape
 from autograd_lite.errors import GradientError
@@ -65,8 +65,9 @@ def backward(
 
 def pull_back(node: Node, g: Value) -> list[Value]:
     """The gradient of each of a node's inputs (None where none is wanted), given its output's."""
+    large = primitives.LARGE / node.op.effort  # type: ignore[union-attr]
     for x in (g, *node.saved):  # type: ignore[misc]
-        if type(x) is np.ndarray and x.size >= primitives.LARGE:
+        if type(x) is np.ndarray and x.size >= large:
             return primitives.accelerator().backward(node, g) or apply_rules(node, g)
     return apply_rules(node, g)
 
@@ -91,7 +92,7 @@ def apply_rules(node: Node, g: Value) -> list[Value]:
         elif wanted and (rule := op.rules[position]):
             gradient = rule(g, node)
             if rule.saves and op.family is ELEMENTWISE:
-                gradient = zero_wins(g, gradient)
+                gradient = unless_zero(g, gradient)
         if gradient is not None:
             source = node.inputs[position]
             if gradient.shape != source.shape:
@@ -131,7 +132,7 @@ class _Pending:
             heappush(self.heap, (node.order, node))
             self.totals[node] = g
         else:
-            self.totals[node] = add(total, g)
+            self.totals[node] = total + g if g.size < primitives.LARGE else add(total, g)
             self._writable.discard(node)
 
     def add_output(self, node: Node, index: int, g: Value) -> None:
@@ -146,8 +147,9 @@ class _Pending:
         """
         source = node.inputs[0]
         total = self.totals.get(source)
-        if any(isinstance(value, Interceptor) for value in (g, total, *(node.saved or ()))):
-            return False
+        for value in (g, total, *(node.saved or ())):
+            if isinstance(value, Interceptor):
+                return False
         if total is None:
             self.add(source, np.zeros(source.shape, source.dtype))
         elif source not in self._writable:

@@ -149,7 +149,7 @@ def _array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Va
 @implements(np.split)
 def _split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     parts = _array_split(ary, indices_or_sections, axis)
-    if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % len(parts):
+    if ary.shape[axis] % len(parts) and np.ndim(indices_or_sections) == 0:
         raise ShapeError(
             f"split: axis {axis} of shape {ary.shape} does not divide into {len(parts)} equal "
             "parts. The argument is the number of parts; np.array_split allows unequal ones."

@@ -100,6 +100,7 @@ conv = Op(
     ],
     operands="x w",
     infer=_infer_output,
+    effort=8,
     batch=lambda *operands, **options: _as_more_groups(conv, *operands, **options),
     batch_shared=lambda *operands, **options: _as_more_images(conv, *operands, **options),
 )
@@ -113,6 +114,7 @@ conv_input_grad = Op(
     ],
     operands="z w",
     infer=_infer_input,
+    effort=8,
     batch=lambda *operands, **options: _as_more_groups(conv_input_grad, *operands, **options),
     batch_shared=lambda *operands, **options: _as_more_images(
         conv_input_grad, *operands, **options
@@ -128,5 +130,6 @@ conv_filter_grad = Op(
     ],
     operands="x z",
     infer=_infer_filter,
+    effort=8,
     batch=lambda *operands, **options: _as_more_groups(conv_filter_grad, *operands, **options),
 )

@@ -6,6 +6,8 @@ import numpy as np
 
 from autograd_lite._ops.op import ELEMENTWISE, Op, Value, dtype_of
 
+_PLAIN = (np.ndarray, np.generic)
+
 
 def _is_complex(x: Value) -> bool:
     return dtype_of(x).kind == "c"
@@ -70,7 +72,7 @@ sigmoid = Op("sigmoid", _sigmoid, ELEMENTWISE, [lambda g, out: g * (out * (1 - o
 
 def _only_where(mask: Value, g: Value) -> Value:
     """where(mask, g, 0), several times faster in NumPy. An infinite g gives 0 too, not NaN."""
-    return zero_wins(mask, g * mask)
+    return unless_zero(mask, g * mask)
 
 
 relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: _only_where(out > 0, g)])
@@ -133,13 +135,21 @@ real = Op("real", np.real, ELEMENTWISE, [lambda g: g])
 imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j])
 
 
+def unless_zero(g: Value, product: Value) -> Value:
+    """`zero_wins`, skipped for an array in which a quick look finds no NaN."""
+    plain = isinstance(product, _PLAIN) and isinstance(g, _PLAIN)
+    if plain and product.size < 8192:  # a longer dot product would start BLAS's threads
+        flat = product.ravel("K")
+        if (total := flat.dot(flat)) == total and g.shape == product.shape:
+            return product
+    return zero_wins(g, product)
+
+
 def _zero_wins(g: Value, product: Value) -> Value:
-    flat = np.ravel(product, order="K")
-    total = flat.dot(flat)  # the cheapest way to learn that there is no NaN
-    shape = product.shape
-    if total == total and (np.shape(g) == shape or np.broadcast(g, product).shape == shape):
+    undefined = np.isnan(product)
+    if not undefined.any() and np.broadcast(g, product).shape == np.shape(product):
         return product
-    return np.where(np.isnan(product) & (g == 0), 0, product)
+    return np.where(undefined & (g == 0), 0, product)
 
 
 # A gradient that is exactly zero stays zero when it meets an infinite or NaN local derivative.

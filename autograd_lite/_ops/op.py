@@ -70,7 +70,10 @@ class Rule:
         self.saves_all = "operands" in names
 
     def __call__(self, g: Value, node: Any) -> Value:
-        return self.function(g, *[get(node) for get in self.getters])
+        getters = self.getters
+        if len(getters) < 2:  # most rules, and twice as fast
+            return self.function(g, getters[0](node)) if getters else self.function(g)
+        return self.function(g, *[get(node) for get in getters])
 
 
 def _getter(name: str, operands: Sequence[str]) -> Callable[[Any], Any]:
@@ -117,6 +120,7 @@ class Op:
         multiple: `forward` returns a tuple; `g` and `out` are tuples, `infer` returns a list.
         view: NumPy would return a view of the first operand.
         effectful: It raises or acts on the world, so a compiler keeps every call, in order.
+        effort: How many times more work it does per element than most, to compare with `LARGE`.
     """
 
     def __init__(
@@ -138,6 +142,7 @@ class Op:
         multiple: bool = False,
         view: bool = False,
         effectful: bool = False,
+        effort: int = 1,
     ) -> None:
         self.name = name
         self.forward = forward
@@ -156,6 +161,7 @@ class Op:
         self.multiple = multiple
         self.view = view
         self.effectful = effectful
+        self.effort = effort
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
@@ -169,7 +175,7 @@ class Op:
     def run(self, arrays: Sequence[Value], options: Options) -> Value:
         """Compute on plain arrays."""
         for x in arrays:
-            if type(x) is np.ndarray and x.size >= LARGE:
+            if type(x) is np.ndarray and x.size * self.effort >= LARGE:
                 if (out := accelerator().forward(self, arrays, options)) is not None:
                     return out
                 break

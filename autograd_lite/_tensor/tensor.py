@@ -585,6 +585,20 @@ def as_value(value: Any) -> Value:
     return value if isinstance(value, Tensor) else as_array(value)
 
 
+def plain_values(values: Sequence[Value]) -> list[Value] | None:
+    """These tensors' arrays, or None if a view, transform, recorder or observer is involved."""
+    if mode.recorder is not None or mode.observers:
+        return None
+    arrays = []
+    for x in values:
+        if isinstance(x, Tensor):
+            if x._trace is not TAPE or x._view is not None:
+                return None
+            x = x._data
+        arrays.append(x)
+    return arrays
+
+
 def snapshot(value: Value) -> Value:
     """A value as it is now, safe from later writes to the array or the cell."""
     if isinstance(value, Tensor):

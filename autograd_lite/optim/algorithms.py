@@ -9,7 +9,7 @@ from autograd_lite._ops.elementwise import astype, maximum, sqrt, where
 from autograd_lite._ops.op import Op, Value
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import UnsupportedError
-from autograd_lite.optim.optimizer import Optimizer, ParamGroup, State, is_on, store
+from autograd_lite.optim.optimizer import Optimizer, ParamGroup, State, is_on, update_with
 
 Values = tuple[Value, ...]
 
@@ -129,7 +129,7 @@ class _Fused(Optimizer):
             )
         settings = [_number(x) for x in (group["lr"], group["weight_decay"], *more)]
         flags.update(decay=is_on(settings[1]), maximize=bool(group["maximize"]))
-        store([p, *state.values()], op(p, g, *settings, *state.values(), **flags))
+        update_with(op, (p, g, *settings, *state.values()), flags, (p, *state.values()))
 
     def _resized(self, param: Tensor, group: ParamGroup) -> State:
         """The state after a setting such as `momentum` has been switched on or off."""

@@ -1,15 +1,15 @@
 """`Optimizer`: parameter groups, their state, and the loop that updates them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from autograd_lite._graph.mode import enable_grad, no_grad
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.op import Value
+from autograd_lite._ops.op import Op, Options, Value
 from autograd_lite._state import clear_gradients, restore_tensors
-from autograd_lite._tensor.tensor import Tensor, wrap
+from autograd_lite._tensor.tensor import Tensor, plain_values, wrap
 from autograd_lite.errors import CheckpointError, GradientError, UnsupportedError
 
 State = dict[str, Tensor]
@@ -26,10 +26,17 @@ def is_on(setting: Any) -> bool:
     return isinstance(setting, Tensor) or bool(setting != 0)
 
 
-def store(targets: Iterable[Tensor], results: Iterable[Value]) -> None:
-    """Make each result the value of its target, without a copy."""
-    for target, result in zip(targets, results, strict=True):
-        target._write(cast(result, target.dtype))
+def update_with(
+    op: Op, operands: Sequence[Value], options: Options, targets: Sequence[Tensor]
+) -> None:
+    """Make each of the operation's results the value of its target, which is among the operands."""
+    arrays = plain_values(operands)
+    if arrays is None:
+        for target, result in zip(targets, op(*operands, **options), strict=True):
+            target._write(cast(result, target.dtype))
+    else:
+        for target, result in zip(targets, op.run(arrays, options), strict=True):
+            target._data = np.asarray(result, target._data.dtype)
 
 
 class Optimizer:
@@ -176,7 +183,8 @@ class Optimizer:
                 ours[key] = group[key]
         for param, state in states.items():  # the same tensors, so that nothing compiles again
             if state.keys() == self.state[param].keys():
-                store(self.state[param].values(), state.values())
+                for target, value in zip(self.state[param].values(), state.values(), strict=True):
+                    target._write(cast(value, target.dtype))
             else:
                 self.state[param] = state
 

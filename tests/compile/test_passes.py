@@ -77,8 +77,8 @@ def test_cheap_values_are_recomputed_instead_of_stored():
 
 
 def test_work_on_separate_rows_needs_no_barrier():
-    assert len(phases(lambda x, w: ag.softmax(np.tanh(x @ w) @ w), (256, 64), (64, 64))) == 1
-    assert len(phases(lambda x, w: np.tanh(x @ w)[::-1] @ w, (256, 64), (64, 64))) == 2
+    assert len(phases(lambda x, w: ag.softmax(np.tanh(x @ w) @ w), (2048, 64), (64, 64))) == 1
+    assert len(phases(lambda x, w: np.tanh(x @ w)[::-1] @ w, (2048, 64), (64, 64))) == 2
 
 
 def test_a_long_chain_reuses_memory():

@@ -245,7 +245,7 @@ class Function:
         return self.do(text) if dtype is None else self.emit(dtype, lanes, text)
 
     def out_of_line(self, args: Sequence[Val], body: Callable[[Function, list[Val]], None]) -> None:
-        """Call `body(function, args)` as a function of its own, which has this one's parameters too.
+        """Call `body(function, args)` as a function of its own, with this one's parameters too.
 
         Its constants then cannot take registers from the loops around the call.
         """

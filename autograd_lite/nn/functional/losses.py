@@ -9,7 +9,7 @@ from autograd_lite._graph.mode import scoped
 from autograd_lite._ops import layers
 from autograd_lite._ops.elementwise import cast, log, require, where
 from autograd_lite._ops.indexing import take
-from autograd_lite._ops.op import Value
+from autograd_lite._ops.op import Op, Value
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.activations import logsigmoid
@@ -91,8 +91,15 @@ def _labels(name: str, x: Tensor, target: Value, ignore_index: int) -> Value:
             f"{x.shape[:-1]}, but the target has shape {target.shape}. Reshape the labels; for "
             "(batch, time, classes) scores, pass x.reshape(-1, classes) and target.reshape(-1)."
         )
-    labels = checked_indices(name, "label", target, x.shape[-1], ignore_index)
-    return where(labels == ignore_index, -1, labels).astype(np.int32)
+    return _checked_labels(target, name=name, classes=x.shape[-1], ignored=ignore_index)
+
+
+def _check_labels(target: Value, name: str, classes: int, ignored: int) -> Value:
+    labels = checked_indices(name, "label", target, classes, ignored)
+    return where(labels == ignored, -1, labels).astype(np.int32)
+
+
+_checked_labels = Op("labels", _check_labels, composite=True)
 
 
 def _weighted(losses: Tensor, labels: Value, weights: Value) -> tuple[Tensor, Value]:
