@@ -16,11 +16,12 @@ from autograd_lite._compile.reachable import Reachable, same, same_content
 from autograd_lite._compile.recording import Kind, NeedsPlainCall, Recording, Source, record
 from autograd_lite._compile.side_effects import Watch
 from autograd_lite._compile.simplify import frozen
+from autograd_lite._compile.target import PYTHON_IS_SUPPORTED
 from autograd_lite._graph.mode import mode, user_line
 from autograd_lite._graph.program import Var
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._tree import Structure, flatten
-from autograd_lite.errors import TraceError
+from autograd_lite.errors import TraceError, UnsupportedError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,6 +50,10 @@ def compile(function: Callable[P, R]) -> "Compiled[P, R]":
     """
     if not callable(function):
         raise TypeError(f"compile takes a function or a module, not a {type(function).__name__}")
+    if not PYTHON_IS_SUPPORTED:
+        raise UnsupportedError(
+            "compile needs a 64-bit CPython that is not free-threaded. Call the plain function."
+        )
     return Compiled(function)
 
 

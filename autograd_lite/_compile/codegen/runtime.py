@@ -83,7 +83,7 @@ def _pause(fn: Function, target: Target) -> None:
 
 def _ticks(target: Target, declarations: set[str]) -> Function:
     fn = Function("ticks", [], declarations)
-    fn.leave(fn.call(f"llvm.read{'steady' if target.is_arm else 'cycle'}counter", [], INT64))
+    fn.leave(fn.call("llvm.readcyclecounter", [], INT64))
     return fn
 
 
