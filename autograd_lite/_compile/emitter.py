@@ -117,6 +117,15 @@ class Emitter:
         self.emit(x.size, statement)
         return out
 
+    def scan(self, op: str, x: View, axis: int) -> View:
+        order = x.order()
+        out = View.dense(x.shape, x.dtype, order)
+        totals = View.dense((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype, order)
+        walk = totals.broadcast_to(x.shape).access(order).runs
+        op, detail = (op, walk) if x.shape[axis] > 1 else ("copy", x.dtype)
+        self.emit(x.size, Statement(op, (x.access(order),), out.access(order), detail))
+        return out
+
     def padded(self, x: View, widths: Sequence[tuple[int, int]], order: Sequence[int]) -> View:
         """A copy of `x` in `order`, with (before, after) zeros on each axis."""
         key = (x, tuple(widths), tuple(order))

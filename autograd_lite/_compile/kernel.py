@@ -12,6 +12,7 @@ import numpy as np
 from autograd_lite._compile.layout import Access, Buffer, View, cuts, loop_sizes
 
 REDUCTIONS = ("sum", "max", "min")
+SCANS = ("cumsum", "cumprod")
 SCATTERS = ("scatter_add", "put")
 
 
@@ -20,6 +21,7 @@ class Statement(NamedTuple):
 
     Besides the elementwise operations, whose `detail` is the dtype to compute in, there are:
         sum, max, min: combine all the iterations that `out` maps to one element.
+        cumsum, cumprod: `detail` is a walk that stands still along the axis of the running total.
         contract: the sum of args[0] * args[1] over further loops; `detail` is a `Depth`.
         take, scatter_add, put: args[1] is an index into the (size, stride) axis in `detail`.
         transpose: a copy between two memory orders.
@@ -67,6 +69,7 @@ class Kernel:
     def cuts(self) -> frozenset[int]:
         found = {1, self.size}
         for statement in self.statements:
+            found |= cuts(statement.detail if statement.op in SCANS else ())
             for access in (*statement.args, statement.out):
                 if type(access) is Access:
                     found |= cuts(access.runs)
@@ -105,7 +108,7 @@ def kind(step: Step) -> Any:
     if isinstance(step, Fallback):
         return None
     for statement in step.statements:
-        if statement.op in ("transpose", *SCATTERS):
+        if statement.op in ("transpose", *SCATTERS, *SCANS):
             return None
         if statement.op == "contract":
             return "contract"

@@ -17,7 +17,7 @@ from autograd_lite._compile.operations import COMPARISONS, elementwise_name
 from autograd_lite._compile.simplify import assemble
 from autograd_lite._compile.target import Target
 from autograd_lite._graph.program import Instruction, Program, Var
-from autograd_lite._ops import convolution, indexing, reductions, shapes
+from autograd_lite._ops import convolution, indexing, reductions, scans, shapes
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.indexing import Key, along
 from autograd_lite._ops.op import Op, Shape
@@ -49,7 +49,7 @@ def native_name(instruction: Instruction) -> str | None:
     op = instruction.op
     if op in CONTRACTIONS and instruction.outputs[0].dtype.kind != "f":
         return None
-    return op.name if op in _RULES else elementwise_name(instruction)
+    return op.name if op in RULES else elementwise_name(instruction)
 
 
 class _Lowering:
@@ -84,8 +84,8 @@ class _Lowering:
         elif out in self.destinations:
             self.views[out] = self.destinations[out]
             self.emitter.copy(operands[0], self.views[out])
-        elif instruction.op in _RULES:
-            self.views[out] = _RULES[instruction.op](self, out, *operands, **instruction.options)
+        elif instruction.op in RULES:
+            self.views[out] = RULES[instruction.op](self, out, *operands, **instruction.options)
         else:
             self.views[out] = self.elementwise(name, out, operands)
 
@@ -241,9 +241,11 @@ CONTRACTIONS: dict[Op, tuple[Callable[..., View], ...]] = {
     convolution.conv_input_grad: (contractions.conv_input_grad, winograd.conv_input_grad),
     convolution.conv_filter_grad: (contractions.conv_filter_grad, winograd.conv_filter_grad),
 }
-_RULES: dict[Op, Callable[..., View]] = {
+RULES: dict[Op, Callable[..., View]] = {
     **dict.fromkeys(CONTRACTIONS, _Lowering.contraction),
     **dict.fromkeys([reductions.sum_, reductions.max_, reductions.min_], _Lowering.reduce),
+    scans.cumsum: lambda self, out, x, axis: self.emitter.scan("cumsum", x, axis),
+    scans.cumprod: lambda self, out, x, axis: self.emitter.scan("cumprod", x, axis),
     ew.require: _Lowering.require,
     shapes.reshape: _Lowering.reshape,
     shapes.broadcast_to: _Lowering.broadcast_to,

@@ -10,8 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.codegen.elementwise import COSTLY
-from autograd_lite._compile.kernel import REDUCTIONS, SCATTERS, Fallback, Kernel, Statement, Step
+from autograd_lite._compile.codegen.elementwise import BRANCHING, COSTLY
+from autograd_lite._compile.kernel import (
+    REDUCTIONS,
+    SCANS,
+    SCATTERS,
+    Fallback,
+    Kernel,
+    Statement,
+    Step,
+)
 from autograd_lite._compile.layout import Access, Buffer, loop_sizes, merged, strides_over
 from autograd_lite._compile.spec import Line, Spec
 from autograd_lite._compile.target import Target
@@ -119,8 +127,9 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
     for op, args, out, detail in kernel.statements:
         if out is None:
             stores.append((op, detail, [value(args[0])], None))
-        elif op in REDUCTIONS:
-            summed = tuple(stride == 0 for stride in strides_over(out.runs, sizes))
+        elif op in REDUCTIONS or op in SCANS:
+            totals = detail if op in SCANS else out.runs
+            summed = tuple(stride == 0 for stride in strides_over(totals, sizes))
             stores.append((op, out.dtype, [value(args[0])], operand(out, written=True)))
         elif op in SCATTERS:
             place = (operand(out, written=True, roaming=True), *detail)
@@ -155,7 +164,7 @@ def _finished(nest: Nest, kernel: Kernel | None, target: Target, threads: int) -
         return [_as_contraction(nest, across, target, threads)]
     if nest.has("transpose"):
         return [_as_transpose(nest, target)]
-    stages = _in_stages(nest, _lanes(nest, target)) if True in nest.summed else None
+    stages = _in_stages(nest, _lanes(nest, target)) if nest.has(*REDUCTIONS) else None
     if stages is None:
         return [_as_map(nest, target)]
     return [done for stage in stages for done in _finished(stage, None, target, threads)]
@@ -180,6 +189,8 @@ def _with_spec(nest: Nest, generator: str, blocks: Any, lanes: int, **flags: boo
 
 def _lanes(nest: Nest, target: Target) -> int:
     """One register's worth of the widest float, or more to overlap long chains of operations."""
+    if nest.has(*SCANS) and nest.summed[-1]:
+        return 1
     if nest.has(*SCATTERS):
         index = next(line.args[1] for line in nest.body if line.op in SCATTERS)
         if nest.operands[nest.body[index].detail].strides[-1]:
@@ -220,7 +231,7 @@ def _as_map(nest: Nest, target: Target) -> Nest:
     short_rows = (
         last > 0 and nest.sizes[-1] <= min(lanes, 2 * width) and True not in nest.summed[:-1]
     )
-    if short_rows and nest.has(*COSTLY) and not nest.has("check") and nest.sizes[-2] >= 16:
+    if short_rows and nest.has(*COSTLY) and not nest.has(*BRANCHING) and nest.sizes[-2] >= 16:
         blocks = [(axis, 4 if axis == last - 1 else 1) for axis in range(last)]
         return _with_spec(nest, "map", blocks, lanes, interleaves=True)
     return _with_spec(nest, "map", blocks, lanes)

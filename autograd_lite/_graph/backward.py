@@ -4,7 +4,7 @@ Values may be arrays (the ordinary case), or tensors of a lower level, in which 
 itself recorded: that gives higher derivatives, compiled steps and formulas.
 """
 
-import copy
+import math
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 
@@ -108,8 +108,7 @@ def _with_keepdims(node: Node, g: Value) -> tuple[Node, Value]:
     shape = reduced_shape(node.inputs[0].shape, node.options["axis"], keepdims=True)
     if node.saved and node.saved[-1] is not None:
         saved = [*node.saved[:-1], node.saved[-1].reshape(shape)]
-        node = copy.copy(node)
-        node.saved = saved
+        node = Node(shape, node.dtype, node.op, node.options, node.inputs, node.wanted, saved)
     return node, g.reshape(shape)
 
 
@@ -147,6 +146,8 @@ class _Pending:
         """
         source = node.inputs[0]
         total = self.totals.get(source)
+        if g.size >= primitives.LARGE and 8 * g.size > math.prod(source.shape):
+            return False  # it is not mostly zero
         for value in (g, total, *(node.saved or ())):
             if isinstance(value, Interceptor):
                 return False

@@ -60,7 +60,7 @@ class Instruction:
     def run(self, values: dict[Var, Value]) -> None:
         """Compute with NumPy, reading operands from `values` and adding the outputs to it."""
         arrays = [values[x] if type(x) is Var else x for x in self.operands]
-        out = self.op.run(arrays, self.options)
+        out = self.op.forward(*arrays, **self.options)
         for var, array in zip(self.outputs, out if self.op.multiple else [out], strict=True):
             values[var] = float(array) if var.weak else np.asarray(array)
 

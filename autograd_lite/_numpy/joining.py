@@ -52,12 +52,11 @@ def stack(
                 "axis that exists."
             )
     axis = normalize_axis_index(axis, len(shape) + 1, "stack")
-    if axis == 0 and shape:  # the same elements in the same order, with no node per part
-        joined = concatenate(parts, dtype=dtype, casting=casting)
-        return ops.reshape(joined, shape=(len(parts), *shape))
-    shape = (*shape[:axis], 1, *shape[axis:])
-    parts = [ops.reshape(part, shape=shape) for part in parts]
-    return concatenate(parts, axis, dtype=dtype, casting=casting)
+    if dtype is None and casting == "same_kind":
+        return ops.stack(*parts, axis=axis)
+    return concatenate(
+        [np.expand_dims(part, axis) for part in parts], axis, dtype=dtype, casting=casting
+    )
 
 
 @composes(np.vstack)

@@ -39,6 +39,15 @@ def _polygamma(x: Value, order: int) -> Value:
     return _scipy().zeta(order + 1, x) * ((-1) ** (order + 1) * math.factorial(order))
 
 
+@np.errstate(all="ignore")
+def _logit(x: Value) -> Value:
+    """log(x / (1 - x)), as log1p of a positive number, which keeps its digits near x = 1/2."""
+    x = ew.cast(x, np.dtype(np.float32 if x.dtype == np.float32 else np.float64))
+    lead, lesser = 2 * x - 1, ew.minimum(x, 1 - x)
+    size = ew.where(lesser < 1e-30, -ew.log(lesser), ew.log1p(abs(lead) / lesser))
+    return ew.where(lead < 0, -size, size)
+
+
 def _ratio(a: Value, b: Value) -> Value:
     """a / b, and 0 where both are 0."""
     return a / ew.where((a == 0) & (b == 0), 1, b)
@@ -68,7 +77,7 @@ _OPS = [
         lambda g, a, b, out: g * (out * (psi(a) - psi(a + b))),
         lambda g, a, b, out: g * (out * (psi(b) - psi(a + b))),
     ),
-    _op("logit", lambda g, x: g / (x * (1 - x))),
+    Op("logit", _logit, ELEMENTWISE, [lambda g, x: g / (x * (1 - x))], composite=True),
     _op("log_expit", lambda g, x: g * ew.sigmoid(-x)),
     _op("xlogy", lambda g, b: g * ew.log(b), lambda g, a, b: g * _ratio(a, b)),
     _op("xlog1py", lambda g, b: g * ew.log1p(b), lambda g, a, b: g * _ratio(a, 1 + b)),

@@ -106,6 +106,26 @@ concatenate = Op(
 )
 
 
+def _stack(*parts: Value, axis: int) -> Value:
+    shape = parts[0].shape
+    if axis == 0 and all(type(part) is np.ndarray for part in parts):
+        return np.array(parts)
+    shape = (*shape[:axis], 1, *shape[axis:])
+    return concatenate(*[reshape(part, shape=shape) for part in parts], axis=axis)
+
+
+# One node in place of a reshape per part.
+stack = Op(
+    "stack",
+    _stack,
+    LINEAR,
+    backward=lambda g, wanted, axis: [
+        g[along(axis, i)] if want else None for i, want in enumerate(wanted)
+    ],
+    composite=True,
+)
+
+
 def pad_with(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0) -> Value:
     """`x` with `widths[axis]` = (before, after) elements of value `fill` around it."""
     from_inside = zip(x.shape, widths, strict=True)

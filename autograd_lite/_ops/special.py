@@ -89,24 +89,25 @@ erfc = Op("erfc", _erfc, ELEMENTWISE, [lambda g, x: g * (-_SLOPE * exp(-(x * x))
 
 
 @np.errstate(all="ignore")
+@np.errstate(all="ignore")  # each formula is used only where it holds
 def _sinc(x: Value, order: int) -> Value:
-    if order == 0:
-        return np.sinc(x)
     # From y * f = sin(y): y * f(n) + n * f(n - 1) = sin(n)(y). That cancels near 0.
-    y = np.asarray(np.pi * x)
-    waves = np.sin(y), np.cos(y)
+    y = np.pi * x
+    waves = np.sin(y), np.cos(y) if order else None
     out = waves[0] / y
+    if order == 0:
+        return np.where(y == 0, 1, out)
     for n in range(1, order + 1):
         out = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * out) / y
-    out, near = np.asarray(out), np.abs(y) < 1
     powers = range(order + 20, order - 1, -1)
     series = [(1, 0, -1, 0)[k % 4] / ((k + 1) * math.factorial(k - order)) for k in powers]
-    out[near] = horner(series, y[near])
-    return out * np.pi**order
+    near = horner(series[order % 2 :: 2], y * y)
+    return np.where(abs(y) < 1, near * y if order % 2 else near, out) * np.pi**order
 
 
-# The derivative of the given order of sin(pi * x) / (pi * x).
-sinc = Op("sinc", _sinc, ELEMENTWISE, [lambda g, x, order: g * sinc(x, order=order + 1)])
+sinc = Op(
+    "sinc", _sinc, ELEMENTWISE, [lambda g, x, order: g * sinc(x, order=order + 1)], composite=True
+)
 
 
 def _bessel_i(given: Value, order: int) -> Value:

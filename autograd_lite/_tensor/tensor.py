@@ -272,7 +272,8 @@ class Tensor(ArrayMethods):
             retain_graph: Keep what the graph saved, so that another pass can go through it.
         """
         cell = self._current()
-        if any(isinstance(x, Tensor) and x._current()._trace.level > 0 for x in (cell, grad)):
+        given = None if grad is None else as_tensor(grad)._current()
+        if cell._trace.level > 0 or (given is not None and given._trace.level > 0):
             raise GradientError(
                 "backward() cannot run inside a transform such as grad or vmap. "
                 "Return the value, or use ag.grad or ag.vjp on the inner function."
@@ -282,15 +283,15 @@ class Tensor(ArrayMethods):
                 "backward: this tensor has no graph. Create its inputs with requires_grad=True, "
                 "and compute it outside no_grad."
             )
-        if grad is None:
+        if given is None:
             if cell.size != 1 or cell.dtype.kind == "c":
                 raise GradientError(
                     f"backward: a {cell.dtype} tensor of shape {cell.shape} is not a real scalar. "
                     "Reduce it first, as in y.sum().backward(), or pass grad."
                 )
-            seed = np.ones(cell.shape, cell.dtype)
+            seed = np.array(1, cell.dtype).reshape(cell.shape)
         else:
-            seed = cast(as_tensor(grad).detach(), cell.dtype)._data
+            seed = cast(given._data, cell.dtype)
             if seed.shape != cell.shape:
                 raise ShapeError(f"backward: grad has shape {seed.shape}, not {cell.shape}.")
         for node, g in backward([(cell._node, seed)], _is_held, retain_graph).items():

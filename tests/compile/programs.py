@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite._compile import blocks
+from autograd_lite._compile import blocks, eager
 from autograd_lite._compile.pool import pool
 from autograd_lite._ops import op as primitives
 
@@ -38,6 +38,9 @@ UNARY = [
     lambda x: x.astype(np.float32),
     lambda x: x.astype(np.float64),
     lambda x: x.cumsum(-1),
+    lambda x: (1 + np.tanh(x) / 8).cumprod(0),
+    lambda x: np.sort(x),
+    lambda x: np.hypot(x, 1.0),
 ]
 BINARY = [
     *(np.add, np.add, np.subtract, np.multiply, np.multiply),
@@ -85,6 +88,10 @@ def guarded_memory():
     pool().arenas.clear()
 
 
+class OutOfBounds(Exception):
+    """The program ends in a step whose index array is out of range."""
+
+
 class Builder:
     """Draws a program step by step, running each step eagerly to learn its shape."""
 
@@ -107,7 +114,13 @@ class Builder:
         return tuple(shape)
 
     def add(self, function, *operands):
-        value = function(*[self.values[i] for i in operands])
+        try:
+            value = function(*[self.values[i] for i in operands])
+        except IndexError:
+            if len(operands) == 1:
+                raise
+            self.steps.append((function, operands))  # it must raise when compiled too
+            raise OutOfBounds from None
         if value.size > 300_000:
             raise ValueError("too large")
         self.values.append(value)
@@ -135,7 +148,7 @@ class Builder:
         return self.input(np.asarray(array))
 
     def index(self, size, shape):
-        beyond = self.wild and self.rng.random() < 0.1
+        beyond = self.wild and self.rng.random() < 0.4
         return self.input(np.asarray(self.rng.integers(-size, size + 3 * beyond, shape)))
 
     def key(self, shape):
@@ -234,11 +247,9 @@ class Builder:
             sizes = len(self.inputs), len(self.steps)
             try:
                 self.step()
-            except (ValueError, IndexError, TypeError) as error:
-                if "out of bounds for a" in str(error) and self.values[-1].dtype.kind == "i":
-                    self.steps.append((lambda x, at: x[at], (len(self.values) - 1,) * 2))
-                    self.values.append(self.values[-1])
-                    break
+            except OutOfBounds:
+                break
+            except (ValueError, IndexError, TypeError):
                 del self.inputs[sizes[0] :], self.steps[sizes[1] :], self.values[sizes[1] :]
         return self
 
@@ -289,6 +300,11 @@ def run(builder, compiled, precise=False):
     return [tensor.numpy() for tensor in (*results, *grads, *tensors)]
 
 
+def at_once(program, *_):
+    native = all(map(eager.native_name, program.instructions))
+    return 0 if native and program.instructions else None
+
+
 def check(seed):
     """Raise unless the compiled program agrees with the eager one as far as rounding allows."""
     only_numpy = mock.patch.object(primitives, "LARGE", np.inf)
@@ -298,6 +314,13 @@ def check(seed):
         builder = Builder(seed).build()
         expected, got = run(builder, False), run(builder, True)
         nudged = run(builder, False, precise=True)
+        if seed % 4 == 0:  # eager mode with every operation that can be a kernel
+            with (
+                mock.patch.object(primitives, "LARGE", 1),
+                mock.patch.object(eager, "_patience", at_once),
+            ):
+                more = run(builder, False)
+            expected, got, nudged = expected * 2, got + more, nudged * 2
         assert len(got) == len(expected)
         types = [value.dtype for value in builder.values if value.dtype.kind in "fc"]
         eps = max([np.finfo(dtype).eps for dtype in types], default=0)

@@ -30,7 +30,7 @@ def test_random_programs_on_older_processors(cpu):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
 @np.errstate(all="ignore")
 def test_vector_functions_are_accurate_everywhere(name, dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)
@@ -44,6 +44,21 @@ def test_vector_functions_are_accurate_everywhere(name, dtype):
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(got[~finite], expected[~finite])
     assert np.max(abs(got - exact)[finite] / np.spacing(abs(expected[finite]))) < 3
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["fmod", "remainder", "hypot", "logaddexp", "logaddexp2"])
+@np.errstate(all="ignore")
+def test_vector_functions_of_two_operands_match_numpy(name, dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    spread = np.exp2(rng.uniform(info.minexp - info.nmant, info.maxexp - 1, 100))
+    x = np.concatenate([spread, rng.uniform(0, 9, 100), [0, 1, 3, 0.1, np.inf, np.nan, info.max]])
+    x = np.concatenate([x, -x]).astype(dtype)
+    function = getattr(np, name)
+    got, expected = ag.compile(function)(x[:, None], x), function(x[:, None], x)
+    error = 0 if name in ("fmod", "remainder") else 3 * info.eps
+    absolute = error if name.startswith("log") else error and info.smallest_subnormal
+    np.testing.assert_allclose(got, expected, rtol=error, atol=absolute)
 
 
 def test_long_float32_sums_keep_their_accuracy():
@@ -147,3 +162,12 @@ def test_winograd_leaves_infinities_as_they_are(monkeypatch):
     z = ag.compile(lambda x, w: ag.conv2d(x, w))(x, w).numpy()
     np.testing.assert_array_equal(z, ag.conv2d(x, w).numpy())
     assert np.isinf(z).sum() == 9 * 32
+
+
+def test_large_eager_indexing_and_fourier_transforms():
+    x = np.random.default_rng(0).standard_normal((400, 401))
+    for axis in (0, 1):
+        np.testing.assert_allclose(np.fft.rfft(ag.Tensor(x), axis=axis), np.fft.rfft(x, axis=axis))
+    np.testing.assert_array_equal(ag.Tensor(x)[np.arange(-400, 0)], x)
+    with pytest.raises(IndexError, match="index 400 is out of bounds"):
+        ag.Tensor(x)[np.arange(1, 401)]

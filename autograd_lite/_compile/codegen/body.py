@@ -9,7 +9,7 @@ import numpy as np
 
 from autograd_lite._compile.codegen.builder import BOOL, INT64, POINTER, Function, Val
 from autograd_lite._compile.codegen.elementwise import OPERATIONS, power
-from autograd_lite._compile.kernel import REDUCTIONS, SCATTERS
+from autograd_lite._compile.kernel import REDUCTIONS, SCANS, SCATTERS
 from autograd_lite._compile.spec import Line, Spec
 from autograd_lite._ops.op import Shape
 
@@ -133,7 +133,7 @@ def evaluate(
     count: int,
     product: Val | None = None,
 ) -> list[Val]:
-    """Run a body on `count` elements along `axis`, and return what its reductions take in.
+    """Run a body on `count` elements along `axis`, and return what its running totals take in.
 
     A value that is the same in all lanes stays a scalar for as long as it can.
     """
@@ -152,7 +152,7 @@ def evaluate(
             value = cursor.load(detail[0], axis, lanes, count, _offset(args[0], dtype, *detail[1:]))
         elif op == "store":
             cursor.store(detail, axis, args[0].splat(lanes), count)
-        elif op in REDUCTIONS:
+        elif op in REDUCTIONS or op in SCANS:
             reduced.append(args[0].astype(dtype).splat(lanes))
         elif op in SCATTERS:
             value, offset = args[0].astype(dtype).splat(lanes), _offset(args[1], dtype, *detail[1:])
@@ -184,9 +184,6 @@ def _offset(index: Val, dtype: np.dtype, size: int, stride: int) -> Val:
 
 
 def _check(fn: Function, ok: Val, count: int) -> None:
-    bad = ~ok
-    if ok.lanes > 1:
-        bad = bad & fn.first_lanes(count, ok.lanes)
-        bad = fn.call(f"llvm.vector.reduce.or.v{ok.lanes}i1", [bad], BOOL)
-    with fn.when(bad):
+    bad = ~ok if ok.lanes == 1 else ~ok & fn.first_lanes(count, ok.lanes)
+    with fn.when(bad.any()):
         fn.parameters[3].atomic("xchg", 1)

@@ -122,6 +122,11 @@ class Val:
         text = f"shufflevector {self}, {other}, {self.fn.vector(picks, INT32)}"
         return self.fn.emit(self.dtype, len(picks), text)
 
+    def any(self) -> Val:
+        if self.lanes == 1:
+            return self
+        return self.fn.call(f"llvm.vector.reduce.or.v{self.lanes}i1", [self], BOOL)
+
     def splat(self, lanes: int) -> Val:
         if lanes == self.lanes:
             return self

@@ -57,9 +57,16 @@ FLOAT_ONLY: dict[str, Callable[..., Val]] = {
     "log": transcendental.log,
     "log1p": transcendental.log1p,
     "tanh": transcendental.tanh,
+    "logaddexp": transcendental.logaddexp,
+    "logaddexp2": lambda a, b: transcendental.logaddexp(a, b, base=2),
+    "hypot": transcendental.hypot,
+    "fmod": transcendental.fmod,
+    "remainder": transcendental.remainder,
+    "sin": lambda x: transcendental.sine(x, "sin"),
+    "cos": lambda x: transcendental.sine(x, "cos"),
     "sigmoid": lambda x: 1 / (transcendental.exp(-x) + 1),
     "zero_wins": lambda g, product: g.equals(0).choose(0, product),  # it is 0 or NaN there
-    **{name: _intrinsic(name) for name in ("sqrt", "fabs", "copysign", "sin", "cos")},
+    **{name: _intrinsic(name) for name in ("sqrt", "fabs", "copysign")},
     **{name: _intrinsic(name) for name in ("floor", "ceil", "trunc", "rint")},
 }
 OPERATIONS: dict[str, Callable[..., Val]] = {
@@ -96,4 +103,10 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "isinf": _is(lambda x: x.call("fabs").equals(math.inf), False),
     "isfinite": _is(lambda x: x.call("fabs") < math.inf, True),
 }
-COSTLY = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sqrt", "sin", "cos")
+INEXACT = (
+    *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "power", "sin", "cos"),
+    *("logaddexp", "logaddexp2", "hypot"),
+)
+"""The operations that may round otherwise than NumPy's."""
+COSTLY = (*[name for name in INEXACT if name != "power"], "sqrt", "fmod", "remainder")
+BRANCHING = ("sin", "cos", "fmod", "remainder", "check")

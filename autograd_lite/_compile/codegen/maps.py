@@ -1,4 +1,4 @@
-"""Fused elementwise loops, with any reductions that share them."""
+"""Fused elementwise loops, with any reductions that share them, and running totals."""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +9,16 @@ from autograd_lite._compile.codegen.body import Cursor, evaluate, for_each_unit,
 from autograd_lite._compile.codegen.builder import Function, Val
 from autograd_lite._compile.codegen.elementwise import OPERATIONS
 from autograd_lite._compile.codegen.prefetch import prefetch_ahead
-from autograd_lite._compile.kernel import REDUCTIONS
+from autograd_lite._compile.kernel import REDUCTIONS, SCANS
 from autograd_lite._compile.spec import Line, Spec
 
 _COMBINE = {"sum": OPERATIONS["add"], "max": OPERATIONS["maximum"], "min": OPERATIONS["minimum"]}
+_COMBINE |= {"cumsum": OPERATIONS["add"], "cumprod": OPERATIONS["multiply"]}
 
 
 def _identity(line: Line) -> float:
+    if line.op in SCANS:
+        return 1 if line.op == "cumprod" else -0.0
     if line.op == "sum" or line.dtype.kind == "b":
         return line.op == "min"
     if line.dtype.kind == "f":
@@ -26,7 +29,7 @@ def _identity(line: Line) -> float:
 def generate(fn: Function, spec: Spec) -> None:
     """The kept axes go outside and the summed ones inside. Vectors run along the last axis."""
     last, lanes = len(spec.sizes) - 1, spec.lanes
-    sums = [line for line in spec.body if line.op in REDUCTIONS]
+    sums = [line for line in spec.body if line.op in _COMBINE]
 
     def accumulate(cursor: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
         prefetch_ahead(spec, cursor)
@@ -34,7 +37,10 @@ def generate(fn: Function, spec: Spec) -> None:
         if spec.summed[last] and count < lanes:
             live = fn.first_lanes(count, lanes)
             terms = [live.choose(x, _identity(line)) for line, x in zip(sums, terms, strict=True)]
-        return [_COMBINE[line.op](*pair) for line, *pair in zip(sums, totals, terms, strict=True)]
+        new = [_COMBINE[line.op](*pair) for line, *pair in zip(sums, totals, terms, strict=True)]
+        if sums and sums[0].op in SCANS:
+            cursor.store(sums[0].detail, last, new[0], count)
+        return new
 
     def block(cursor: Cursor, extents: list[int], unit: Val) -> None:
         inner = [(axis, size) for axis, size in enumerate(extents) if spec.summed[axis]]
@@ -46,7 +52,8 @@ def generate(fn: Function, spec: Spec) -> None:
                 while spec.summed[last] and total.lanes > 1:
                     halves = np.split(np.arange(total.lanes), 2)
                     total = _COMBINE[line.op](*[total.shuffle(total, h.tolist()) for h in halves])
-                cursor.store(line.detail, last, total, count)
+                if line.op in REDUCTIONS:
+                    cursor.store(line.detail, last, total, count)
 
         outer = [(axis, size) for axis, size in enumerate(extents) if not spec.summed[axis]]
         if spec.interleaves:

@@ -1,10 +1,11 @@
-"""exp, log and their relatives on vectors, to about one unit in the last place.
+"""exp, log, sin and their relatives on vectors, to within three units in the last place.
 
 They keep IEEE behaviour for NaN, infinities and subnormal numbers.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -95,3 +96,72 @@ def log1p(x: Val) -> Val:
     rounded = x + 1
     ordinary = (rounded > 0) & (rounded < math.inf)
     return log(rounded) + ordinary.choose((x - (rounded - 1)) / rounded, 0)
+
+
+def logaddexp(a: Val, b: Val, base: float = math.e) -> Val:
+    ahead = a > b
+    gap = a.equals(b).choose(0, ahead.choose(b - a, a - b))  # two equal infinities included
+    return log1p(exp(gap * math.log(base))).fma(1 / math.log(base), ahead.choose(a, b))
+
+
+def hypot(a: Val, b: Val) -> Val:
+    a, b, limit = a.call("fabs"), b.call("fabs"), np.finfo(a.dtype).maxexp
+    larger, edge, shift = (a > b).choose(a, b), 2.0 ** (0.4 * limit), 2.0 ** int(0.7 * limit)
+    # A power of two keeps the squares in range, and changes no digit.
+    scale = (larger > edge).choose(1 / shift, (larger < 1 / edge).choose(a.like(shift), 1))
+    a, b, infinite = a * scale, b * scale, a.equals(math.inf) | b.equals(math.inf)
+    return infinite.choose(math.inf, a.fma(a, b * b).call("sqrt") / scale)
+
+
+def _unless_any(rare: Val, quick: Val, slow: Callable[[], Val]) -> Val:
+    """`quick`, but in the lanes where it does not hold, `slow()`, which calls the C library."""
+    fn = quick.fn
+    place = fn.stack(quick.lanes * quick.dtype.itemsize)
+    place.store(quick)
+    with fn.when(rare.any()):
+        place.store(rare.choose(slow(), quick))
+    return place.load(quick.dtype, quick.lanes)
+
+
+def fmod(a: Val, b: Val) -> Val:
+    """Exact, since a fused multiply-add rounds once and the remainder is representable."""
+    top, bottom = a.call("fabs"), b.call("fabs")
+    quotient = (top / bottom).call("trunc")
+    rest = (-quotient).call("fma", bottom, top)
+    rest = (rest < 0).choose(rest + bottom, rest).call("copysign", a)
+    ordinary = (quotient < 2.0 ** np.finfo(a.dtype).nmant) & (bottom < math.inf)
+    return _unless_any(~ordinary, rest, lambda: a.fn.emit(a.dtype, a.lanes, f"frem {a}, {b.name}"))
+
+
+def remainder(a: Val, b: Val) -> Val:
+    rest = fmod(a, b)
+    shifted = ((rest < 0) ^ (b < 0)).choose(rest + b, rest)
+    return rest.equals(0).choose(b.like(0).call("copysign", b), shifted)
+
+
+def _half_pi_pieces() -> list[float]:
+    """pi / 2 as a sum of floats. All but the last are so short that their multiples are exact."""
+    rest, pieces = Fraction("1.57079632679489661923132169163975144209858469968755291"), []
+    for bits in (30, 62, 94):
+        pieces.append(Fraction(int(rest * 2**bits), 2**bits))
+        rest -= pieces[-1]
+    return [*map(float, pieces), float(rest)]
+
+
+def sine(x: Val, name: str) -> Val:
+    """sin or cos, which is sin a quarter turn on. Both are worked out in float64."""
+    wide, rounder = x.astype(np.dtype(np.float64)), 1.5 * 2.0**52
+    shifted = wide.fma(2 / math.pi, rounder)
+    r, turns = wide, shifted - rounder
+    for piece in _half_pi_pieces():
+        r = turns.fma(-piece, r)
+    square, terms = r * r, range(1, 6 if x.dtype.itemsize == 4 else 9)
+    odd, even = (
+        _polynomial(square, [(-1) ** k / math.factorial(2 * k + extra) for k in terms])
+        for extra in (1, 0)
+    )
+    quarter = shifted.convert("bitcast", np.dtype(np.int64)) + int(name == "cos")
+    value = (quarter & 1).equals(0).choose((odd * square).fma(r, r), even.fma(square, 1))
+    value = (quarter & 2).equals(0).choose(value, -value).astype(x.dtype)
+    value = x.equals(0).choose(x, value) if name == "sin" else value  # keeps the sign of -0
+    return _unless_any(~(x.call("fabs") < 1e6), value, lambda: x.call(name))
