@@ -168,7 +168,8 @@ def _eigvalsh(a: Value, UPLO: str = "L") -> Value:
 @composes(np.linalg.eig)
 def _eig(a: Value) -> EigResult:
     values, vectors = decompositions.eig(_square("eig", a))
-    if a.dtype.kind != "c" and not values_of(values).imag.any():
+    narrows = np.isrealobj(np.linalg.eigvals([[1.0]]))  # newer NumPys always give complex results
+    if narrows and a.dtype.kind != "c" and not values_of(values).imag.any():
         return EigResult(values.real, vectors.real)
     return EigResult(values, vectors)
 

@@ -2,10 +2,13 @@
 
 import numpy as _np
 
-from autograd_lite._numpy.creation import array, asarray, full  # noqa: F401
+from autograd_lite._numpy.creation import array as array
+from autograd_lite._numpy.creation import asarray as asarray
 from autograd_lite._numpy.creation import creator as _creator
+from autograd_lite._numpy.creation import full as full
 from autograd_lite._numpy.public import Ufunc as _Ufunc
-from autograd_lite._numpy.public import erf, erfc  # noqa: F401
+from autograd_lite._numpy.public import erf as erf
+from autograd_lite._numpy.public import erfc as erfc
 from autograd_lite._numpy.public import public as _public
 from autograd_lite._numpy.public import public_any as _public_any
 

@@ -49,7 +49,8 @@ def _power_exponent_rule(g: Value, a: Value, out: Value) -> Value:
 
 power = Op(
     "power",
-    lambda a, b: np.asarray(a) ** b if type(a) is np.ndarray else np.power(a, b),
+    # The operator has shortcuts, but NumPy 2.2's ignore the dtype of a NumPy scalar.
+    lambda a, b: a**b if type(a) is np.ndarray and type(b) in (int, float) else np.power(a, b),
     ELEMENTWISE,
     [_power_base_rule, _power_exponent_rule],
     formula="{a} ** {b}",
