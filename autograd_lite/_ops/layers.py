@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sqrt, tanh, where
+from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
+from autograd_lite._ops.mathematics import expm1
 from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, GENERAL, Op, Shape, Value, shape_of
 from autograd_lite._ops.products import as_rows
 from autograd_lite._ops.reductions import sum_
@@ -71,6 +72,61 @@ def _gelu_tanh_rule(g: Value, x: Value) -> Value:
 
 gelu_tanh = Op(
     "gelu_tanh", lambda x: x * _gelu_gate(x), ELEMENTWISE, [_gelu_tanh_rule], composite=True
+)
+
+# A piecewise layer is one operation, so that its test stays in the graph. Written with `where`, the
+# graph would hold only the mask that the test gave.
+leaky_relu = Op(
+    "leaky_relu",
+    lambda x, slope: where(x > 0, x, x * slope),
+    ELEMENTWISE,
+    [lambda g, x, slope: where(x > 0, g, g * slope), lambda g, x: where(x > 0, 0, g * x)],
+    operands="x slope",
+    composite=True,
+)
+hardtanh = Op(
+    "hardtanh",
+    lambda x, low, high: where(x <= low, low, where(x >= high, high, x)),
+    ELEMENTWISE,
+    [
+        lambda g, x, low, high: where((x <= low) | (x >= high), 0, g),
+        lambda g, x, low: where(x <= low, g, 0),
+        lambda g, x, low, high: where((x > low) & (x >= high), g, 0),
+    ],
+    operands="x low high",
+    composite=True,
+)
+elu = Op(
+    "elu",
+    lambda x, alpha: where(x > 0, x, alpha * expm1(where(x > 0, 0, x))),
+    ELEMENTWISE,
+    [
+        lambda g, x, alpha: where(x > 0, g, g * alpha * exp(where(x > 0, 0, x))),
+        lambda g, x: g * expm1(where(x > 0, 0, x)),
+    ],
+    operands="x alpha",
+    composite=True,
+)
+logsigmoid = Op(
+    "logsigmoid",
+    lambda x: where(x < 0, x, 0) - log1p(exp(-abs(x))),
+    ELEMENTWISE,
+    [lambda g, x: g * sigmoid(-x)],
+    composite=True,
+)
+softplus = Op(
+    "softplus",
+    lambda x, beta, limit: where(x * beta > limit, x, (0 - logsigmoid(x * -beta)) / beta),
+    ELEMENTWISE,
+    [
+        lambda g, x, beta, limit: where(x * beta > limit, g, g * sigmoid(x * beta)),
+        lambda g, x, beta, limit, out: where(
+            x * beta > limit, 0, g * (x * sigmoid(x * beta) - out) / beta
+        ),
+        None,
+    ],
+    operands="x beta limit",
+    composite=True,
 )
 
 
@@ -167,5 +223,38 @@ binary_cross_entropy = Op(
         lambda g, p: g * (_floored_logs(p)[1] - _floored_logs(p)[0]),
     ],
     operands="p y",
+    composite=True,
+)
+
+
+def _huber(error: Value, delta: Value) -> Value:
+    clipped = hardtanh(error, -delta, delta)
+    return clipped * (error - 0.5 * clipped)
+
+
+huber = Op(
+    "huber",
+    _huber,
+    ELEMENTWISE,
+    [
+        lambda g, error, delta: g * where(abs(error) > delta, np.sign(error) * delta, error),
+        lambda g, error, delta: g * maximum(abs(error) - delta, 0),
+    ],
+    operands="error delta",
+    composite=True,
+)
+
+
+def _possible(mass: Value, logarithm: Value) -> Value:
+    return where((mass == 0) & (logarithm == -np.inf), 0, logarithm)
+
+
+# mass * logarithm, where no mass on an impossible outcome costs nothing.
+weighted_log = Op(
+    "weighted_log",
+    lambda mass, logarithm: mass * _possible(mass, logarithm),
+    ELEMENTWISE,
+    [lambda g, mass, logarithm: g * _possible(mass, logarithm), lambda g, mass: g * mass],
+    operands="mass logarithm",
     composite=True,
 )

@@ -112,7 +112,7 @@ class Explanation:
             warnings.warn(
                 f"explain: the code holds the recorded value of {', '.join(computed)}, made "
                 "outside the graph. If that depends on the arguments, as the mask x > 0 in "
-                "where or leaky_relu does, the code is right only at the recorded ones. "
+                "np.where(x > 0, a, b) does, the code is right only at the recorded ones. "
                 "A tensor of your own becomes an argument if you name it.",
                 stacklevel=3,
             )

@@ -6,13 +6,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from autograd_lite import _activations
 from autograd_lite._activations import as_floating
 from autograd_lite._graph.mode import scoped
 from autograd_lite._ops import elementwise, layers
-from autograd_lite._ops.elementwise import exp, log1p, where
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.dense import written_back
@@ -40,22 +37,16 @@ def gelu(input: Any, approximate: str = "none") -> Tensor:
     return (layers.gelu if approximate == "none" else layers.gelu_tanh)(as_floating(input))
 
 
-@scoped
 def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x where it is positive, and negative_slope * x elsewhere."""
-    x = as_floating(input)
-    return written_back(input, where(x > 0, x, x * negative_slope), inplace)
+    return written_back(input, layers.leaky_relu(as_floating(input), negative_slope), inplace)
 
 
-@scoped
 def hardtanh(
     input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """x clipped to a range, with gradient 0 at the range's ends."""
-    x = as_floating(input)
-    return written_back(
-        input, where(x <= min_val, min_val, where(x >= max_val, max_val, x)), inplace
-    )
+    return written_back(input, layers.hardtanh(as_floating(input), min_val, max_val), inplace)
 
 
 @scoped
@@ -77,11 +68,9 @@ def hardswish(input: Any, inplace: bool = False) -> Tensor:
     return written_back(input, x * hardsigmoid(x), inplace)
 
 
-@scoped
 def elu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
-    x = as_floating(input)
-    return written_back(input, where(x > 0, x, alpha * np.expm1(where(x > 0, 0, x))), inplace)
+    return written_back(input, layers.elu(as_floating(input), alpha), inplace)
 
 
 @scoped
@@ -97,19 +86,14 @@ def silu(input: Any, inplace: bool = False) -> Tensor:
     return written_back(input, x * elementwise.sigmoid(x), inplace)
 
 
-@scoped
 def logsigmoid(input: Any) -> Tensor:
     """log(sigmoid(x)), finite for every finite x."""
-    x = as_floating(input)
-    negative = x < 0  # one test for both terms, so the derivatives at 0 are those of one branch
-    return where(negative, x, 0) - log1p(exp(where(negative, x, -x)))
+    return layers.logsigmoid(as_floating(input))
 
 
-@scoped
 def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + exp(beta * x)) / beta, or just x where beta * x exceeds `threshold`."""
-    x = as_floating(input)
-    return where(x * beta > threshold, x, (0 - logsigmoid(x * -beta)) / beta)
+    return layers.softplus(as_floating(input), beta, threshold)
 
 
 @scoped

@@ -151,12 +151,7 @@ def cross_entropy(
 
 
 def _expected_surprise(logits: Tensor, mass: Value) -> Tensor:
-    return -_times(mass, log_softmax(logits)).sum(axis=-1)
-
-
-def _times(mass: Value, logarithm: Value) -> Tensor:
-    """mass * logarithm, where no mass on an impossible outcome costs nothing."""
-    return mass * where((mass == 0) & (logarithm == -np.inf), 0, logarithm)
+    return -layers.weighted_log(mass, log_softmax(logits)).sum(axis=-1)
 
 
 @scoped
@@ -210,7 +205,11 @@ def binary_cross_entropy_with_logits(
     z, y = _pair(name, input, target)
     y = _probabilities(y, f"{name}: targets", "Use the labels 0 and 1.")
     positive = y if pos_weight is None else y * _factor("pos_weight", z, pos_weight)
-    losses = 0 - _times(positive, logsigmoid(z)) - _times(1 - y, logsigmoid(-z))
+    losses = (
+        0
+        - layers.weighted_log(positive, logsigmoid(z))
+        - layers.weighted_log(1 - y, logsigmoid(-z))
+    )
     return _reduced(losses if weight is None else losses * _factor("weight", z, weight), reduction)
 
 
@@ -240,9 +239,7 @@ def _huber(name: str, input: Any, target: Any, delta: Any) -> Tensor:
     if not isinstance(delta, Tensor) and not delta > 0:
         raise ValueError(f"{name}: the threshold must be positive, not {delta}")
     x, y = _pair(name, input, target)
-    error = x - y
-    clipped = where(error > delta, delta, where(error < -delta, -delta, error))
-    return clipped * (error - 0.5 * clipped)
+    return layers.huber(x - y, delta)
 
 
 @scoped
@@ -280,7 +277,7 @@ def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool
     """
     x, y = _pair("kl_div", input, target)
     mass, log_mass = (np.exp(y), y) if log_target else (y, log(where(y == 0, 1, y)))
-    losses = _times(mass, log_mass) - _times(mass, x)
+    losses = layers.weighted_log(mass, log_mass) - layers.weighted_log(mass, x)
     if reduction == "batchmean":
         return _reduced(losses, "mean", len(x) if x.ndim else 1)
     return _reduced(losses, reduction)
