@@ -20,6 +20,11 @@ from autograd_lite.errors import GradcheckError, UnsupportedError
 
 # Processor time for examining elements one by one. Past it, random directions cover the rest.
 _SECONDS, _SECONDS_PER_OPERATION = 3.0, 0.3
+_TINY = 1e-4
+_TOO_SMALL = (
+    "the inputs are so small that a step which shows above rounding may cross kinks or ties inside "
+    "the function. The gradients differ from the slopes here, but agree at inputs of size about 1."
+)
 
 
 def gradcheck(
@@ -78,6 +83,8 @@ def _check(subject: Subject, title: str, custom: str | None) -> Report:
         return report.inconclusive(None, title, reason)
     first, last = _examine(subject, _SECONDS)
     if last.failed and custom:
+        if last.has_only_coarse_faults and _is_right_when_enlarged(last):
+            return report.inconclusive(last, title, _TOO_SMALL)
         return report.failed(last, title, custom, None)
     if last.failed:
         return _blame(last, title)
@@ -108,6 +115,19 @@ def _is_decided(first: Examination, last: Examination) -> bool:
     return all(here.is_decided() or nearby.is_decided() for here, nearby in pairs)
 
 
+def _is_right_when_enlarged(examination: Examination) -> bool:
+    """Whether some inputs are tiny, and no fault shows once they are scaled to a size of 1."""
+    findings = examination.findings
+    if not examination.has_only_slope_faults or all(f.scale > _TINY for f in findings):
+        return False
+    point = [f.values / f.scale if f.scale <= _TINY else f.values for f in findings]
+    try:
+        enlarged = Examination(examination.subject, point, examination.seconds)
+    except Exception:  # outside the function's domain
+        return False
+    return not enlarged.failed and not enlarged.obstacle and _is_decided(enlarged, enlarged)
+
+
 def _operations(whole: Examination, only_custom: bool) -> Iterator[tuple[Step, Examination]]:
     for step in suspects(whole):
         if isinstance(step.op, UserOp) or not only_custom:
@@ -128,6 +148,8 @@ def _blame(whole: Examination, title: str) -> Report:
                 "not give the slope. Each operation is right there, and the whole is right nearby."
             )
             return report.passed(nearby, title, [("not judged", note)])
+    if _is_right_when_enlarged(whole):
+        return report.inconclusive(whole, title, _TOO_SMALL)
     return report.failed(whole, title, None, None)
 
 

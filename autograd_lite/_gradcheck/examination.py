@@ -14,6 +14,7 @@ from autograd_lite._gradcheck.subject import Point, Subject
 
 _ROUNDING = 1e-6  # relative error that a backward may have, so that float32 inside it passes
 _PRECISION = 5e-3  # a slope that is known less well than this confirms nothing
+_COARSE = 1e-2  # a step of this share of the input may cross a kink
 _MIN_SAMPLE, _MAX_ELEMENTS, _MAX_TIES = 12, 2000, 24
 _CONFIRMED = 3  # after so many wrong elements, one difference is enough to describe the others
 
@@ -104,6 +105,17 @@ class Examination:
         """Whether a fault was found."""
         faults = self.error, self.non_finite, self.nonlinear, self.tie, self.drift
         return any(x is not None for x in faults) or any(f.places(WRONG) for f in self.findings)
+
+    @property
+    def has_only_slope_faults(self) -> bool:
+        """Whether every fault rests on a finite difference."""
+        return all(x is None for x in (self.error, self.non_finite, self.nonlinear))
+
+    @property
+    def has_only_coarse_faults(self) -> bool:
+        """Whether each wrong element's slope needed a step that is not small next to the input."""
+        steps = (f.slopes[place].step / f.scale for f in self.findings for place in f.places(WRONG))
+        return all(step > _COARSE for step in steps)
 
     @property
     def has_doubts(self) -> bool:

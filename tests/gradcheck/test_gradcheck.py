@@ -102,6 +102,20 @@ def test_verdict(f, x, status, words):
     assert report.status == status and words in text, text
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_tiny_inputs_near_inner_ties(seed):
+    def f(x):
+        y = np.sqrt(x * x + 1)
+        return np.sin(y - y.max(axis=0))
+
+    layer = ag.custom_op(lambda x: (f(x), x), lambda g, x: ag.vjp(f, x)[1](g)[0])
+    x = 1e-6 * np.random.default_rng(seed).standard_normal((3, 4))
+    assert check(f, x)[0].status != "fail"
+    assert check(layer, x)[0].status != "fail"
+    assert check(half, x)[0].status == "fail"
+    assert check(lambda x: x * x.detach(), x)[0].status == "fail"
+
+
 def test_second_derivatives():
     cube = ag.custom_op(lambda x: (x**3, 3 * x * x), lambda g, slope: g * slope)
     assert ag.gradcheck(cube, X, order=2)
