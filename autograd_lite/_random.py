@@ -3,6 +3,8 @@
 import math
 import operator
 import os
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -65,19 +67,24 @@ def uniform(shape: Shape) -> Tensor:
     return _uniform_op(next_key(), shape=tuple(shape))
 
 
-def rand(*shape: int) -> Tensor:
+def rand(*shape: int | Sequence[int], requires_grad: bool = False) -> Tensor:
     """float32 numbers in [0, 1), new on every call of a compiled function too.
 
-    >>> rand(2, 3).shape
-    (2, 3)
+    >>> rand(2, 3).shape, rand((2, 3)).shape
+    ((2, 3), (2, 3))
     """
-    return uniform(tuple(map(operator.index, shape)))
+    sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+    return uniform(tuple(map(operator.index, sizes))).requires_grad_(requires_grad)
 
 
-def randn(*shape: int) -> Tensor:
-    """Standard normal float32 numbers (by the Box-Muller transform), like `rand`."""
+def randn(*shape: int | Sequence[int], requires_grad: bool = False) -> Tensor:
+    """Standard normal float32 numbers (by the Box-Muller transform), like `rand`.
+
+    >>> randn(2, 3, requires_grad=True).is_leaf
+    True
+    """
     radius: Value = np.sqrt(-2 * np.log(1 - rand(*shape)))
-    return radius * np.cos(2 * math.pi * rand(*shape))
+    return (radius * np.cos(2 * math.pi * rand(*shape))).requires_grad_(requires_grad)
 
 
 def generator() -> "np.random.Generator":

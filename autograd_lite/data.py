@@ -124,6 +124,8 @@ class DataLoader:
                 f"DataLoader: a {type(dataset).__name__} has no length or no indexing. "
                 "Make it a list, or pass a tuple of arrays."
             )
+        if np.ndim(batch_size):
+            raise UnsupportedError("DataLoader: pass the arrays as one tuple: DataLoader((X, y)).")
         if not hasattr(batch_size, "__index__") or batch_size < 1:
             raise ValueError(f"DataLoader: batch_size must be a positive integer, not {batch_size}")
         self.shard = shard or (0, 1)

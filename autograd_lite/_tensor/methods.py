@@ -206,7 +206,11 @@ class ArrayMethods(Interceptor):
             _pytorch_only("flatten(start_dim)", "x.reshape(len(x), -1)")(self)
         return self.ravel(order).copy()
 
-    T = property(transpose)
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return self.transpose()
+
     mT = property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, Self
 
+from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.nn.module import Module
 
@@ -110,7 +111,7 @@ class Sequential(Module):
     def _named_layers(self) -> list[tuple[str, Any]]:
         return list(_layers(self).items())
 
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Any) -> Tensor | Any:
         for layer in _layers(self).values():
             input = layer(input)
         return input

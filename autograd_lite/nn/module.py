@@ -11,7 +11,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,6 +22,14 @@ from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import UnsupportedError
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class _Returning(Protocol[T_co]):
+    """Lets a type checker see that calling a module gives what its `forward` does."""
+
+    @property
+    def forward(self) -> Callable[..., T_co]: ...
 
 
 class Parameter(Tensor):
@@ -42,8 +50,17 @@ class Parameter(Tensor):
     ) -> None:
         if dtype is None and not hasattr(data, "dtype") and not np.iscomplexobj(data):
             dtype = np.float32
-        data = data.detach() if isinstance(data, Tensor) else data
+        if isinstance(data, Tensor):
+            if _is_transformed(data):
+                data._refuse_to_drop_gradient(
+                    "Inside a transform, Parameter(t)", "t itself, as in layer.weight = t"
+                )
+            data = data.detach()
         super().__init__(data, requires_grad, name, dtype)
+
+
+def _is_transformed(value: Any) -> bool:
+    return isinstance(value, Tensor) and value._current()._trace.level > 0
 
 
 class IncompatibleKeys(NamedTuple):
@@ -76,7 +93,23 @@ class Module:
     def __init__(self) -> None:
         self.training = True
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if (
+            isinstance(old, Parameter)
+            and isinstance(value, Tensor | np.ndarray)
+            and not isinstance(value, Parameter)
+            and old.requires_grad
+            and not _is_transformed(value)
+        ):
+            raise UnsupportedError(
+                f"{name!r} is a parameter of {type(self).__name__}, and would no longer be trained "
+                f"or saved. Write its values with .{name}.assign(value), or replace it with "
+                "nn.Parameter(value). To put a plain tensor in its place, `del` it first."
+            )
+        super().__setattr__(name, value)
+
+    def __call__(self: _Returning[T], *args: Any, **kwargs: Any) -> T:
         outer = mode.scope
         mode.scope = (self, outer)
         try:

@@ -65,6 +65,12 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
     """
     if not isinstance(model, Module):
         raise UnsupportedError(f"summary: expected an nn.Module, not a {type(model).__name__}.")
+    shapes = [x for x in inputs if type(x) is tuple and all(type(n) is int for n in x)]
+    if len(shapes) == len(inputs) and not keywords:
+        raise UnsupportedError(
+            "summary runs the model, so it needs an example batch, not a shape: "
+            "ag.summary(model, np.zeros((1, ...), np.float32))."
+        )
     rows: list[Row] = []
     running: list[Row] = []
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import autograd_lite as ag
 import autograd_lite.nn.functional as F
 from autograd_lite import nn
-from autograd_lite.errors import ShapeError
+from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 
 class Holder(nn.Module):
@@ -134,3 +134,31 @@ def test_in_place_activations_give_the_same_gradients(layout):
         (z if inplace else out).sum().backward()
         grads.append(conv.weight.grad.numpy())
     assert_allclose(*grads)
+
+
+def test_a_parameter_does_not_drop_a_transforms_gradient():
+    with pytest.raises(GradientError, match=r"Parameter\(t\)"):
+        ag.grad(lambda w: (nn.Parameter(w) ** 2).sum())(np.ones(2))
+    with pytest.raises(GradientError, match=r"Parameter\(t\)"):
+        ag.jvp(nn.Parameter, (np.ones(2),), (np.ones(2),))
+    assert nn.Parameter(nn.Parameter([1.0]) * 2).is_leaf
+
+
+def test_a_parameter_is_not_replaced_by_accident():
+    layer = nn.Linear(3, 2)
+    for value in (np.ones((2, 3)), layer.weight * 2):
+        with pytest.raises(UnsupportedError, match="no longer be trained"):
+            layer.weight = value
+    forward = ag.compile(lambda x: layer(x).sum())
+    for value in (1.0, 2.0, 3.0, 4.0):
+        layer.weight, layer.bias = nn.Parameter(np.full((2, 3), value)), None
+        assert forward(np.ones(3)).item() == 6 * value
+
+
+def test_habits_from_pytorch_get_the_fix():
+    with pytest.raises(UnsupportedError, match="example batch"):
+        ag.summary(nn.Linear(2, 2), (1, 2))
+    with pytest.raises(UnsupportedError, match="one tuple"):
+        ag.data.DataLoader(np.ones((4, 2)), np.arange(4))
+    with pytest.raises(AttributeError, match=r"ag\.Tensor\(data\)"):
+        ag.tensor([1.0])
