@@ -356,6 +356,8 @@ FOURIER = [
 class Case:
     def __init__(self, row):
         self.dynamic = row.startswith("? ")
+        if "linalg.eig" in row and np.iscomplexobj(np.linalg.eigvals([[1.0]])):
+            self.dynamic = False  # newer NumPys' results are complex whatever the values
         self.source, _, reference = row.removeprefix("? ").partition("  ==  ")
         self.tree = ast.parse(self.source, mode="eval")
         used = {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}

@@ -1,0 +1,89 @@
+"""Code for machines that the tests do not run on, and interpreters that the runtime cannot read."""
+
+import re
+import subprocess
+import sys
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+import autograd_lite as ag
+from autograd_lite._compile import cache, machine_code
+from autograd_lite._compile.plan import Request, make_plan
+from autograd_lite._compile.target import Target
+
+TARGETS = [
+    Target("aarch64-unknown-linux-gnu", "generic", ""),
+    Target("arm64-apple-darwin23.0.0", "apple-m1", ""),
+    # On Windows llvmlite adds "-elf", the only format that it can load there.
+    Target("x86_64-pc-windows-msvc-elf", "haswell", "+avx2,+fma"),
+    Target("x86_64-pc-windows-msvc-elf", "x86-64", "+sse2"),
+]
+# All that the code may take from the process: C's own functions, and Windows's stack probe.
+PROVIDED = r"(sin|cos|sincos|pow|floor|ceil|trunc|rint)f?|sincosf?_stret|mem(cpy|set)|chkstk"
+
+
+@pytest.fixture(scope="module")
+def programs():
+    """A convolutional network's training step, and the functions that may need the C library."""
+    model = ag.nn.Sequential(
+        *(ag.nn.Conv2d(3, 8, 3), ag.nn.BatchNorm2d(8), ag.nn.GELU(), ag.nn.MaxPool2d(2)),
+        *(ag.nn.Flatten(), ag.nn.Dropout(0.1), ag.nn.Linear(72, 10)),
+    )
+    optimizer = ag.optim.Adam(model.parameters())
+
+    @ag.compile
+    def step(x, y):
+        optimizer.zero_grad()
+        ag.nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    @ag.compile
+    def mathematics(*arrays):
+        functions = np.sin, np.cos, np.floor, np.ceil, np.trunc, np.rint, np.tanh, np.log1p
+        return [sum(f(x) for f in functions) + x**0.3 for x in arrays]
+
+    step(ag.rand(4, 8, 8, 3), np.arange(4))
+    mathematics(np.ones(19, np.float32), np.ones(19))
+    return [f._entries[0].executable.program for f in (step, mathematics)]
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target.triple} {target.cpu}")
+def test_code_compiles_and_needs_only_the_c_library(target, programs, monkeypatch):
+    listings, emit = [], llvm.TargetMachine.emit_object
+
+    def emit_and_list(machine, module):
+        listings.append(machine.emit_assembly(module.clone()))
+        return emit(machine, module)
+
+    monkeypatch.setattr(llvm.TargetMachine, "emit_object", emit_and_list)
+    monkeypatch.setattr(cache, "cached", lambda key, make: make())
+    assert machine_code.compile_runtime(target)
+    assert ("cntvct_el0" if target.is_arm else "rdtsc") in listings[0].lower()  # a real clock
+    for program in programs:
+        assert make_plan(program, Request({}, set(), target, 2, True)).code
+
+    text = "\n".join(listings)
+    named = re.findall(
+        r"(?:\sbl?\s+|\scallq\s+|movabsq\s+\$|:abs_g3:|:got:|,\s(?=\S+@GOT))([A-Za-z_][\w.]*)", text
+    )
+    outside = {name.lstrip("_") for name in {*named} - {*re.findall(r"^(\S+):", text, re.M)}}
+    assert "powf" in outside
+    assert not [name for name in outside if not re.fullmatch(PROVIDED, name)]
+
+
+@pytest.mark.parametrize(
+    "pretence", ["sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "sys.maxsize = 2**31 - 1"]
+)
+def test_other_interpreters_run_on_numpy_and_refuse_to_compile(pretence):
+    code = f"""if True:
+        import sys, sysconfig, autograd_lite as ag
+        {pretence}
+        x = ag.Tensor(ag.ones((600, 600)), requires_grad=True)
+        ag.softmax(x @ x).sum().backward()
+        assert "llvmlite" not in sys.modules
+        ag.compile(ag.sum)
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "UnsupportedError: compile needs a 64-bit CPython" in done.stderr
