@@ -50,6 +50,13 @@ def test_resnet18(example, monkeypatch):
     assert (ag.load("tuned")["conv1.weight"] != model.conv1.weight).any()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_text_reads_the_same_however_it_was_saved(example, encoding, newline):
+    Path("text").write_text("café\nZoë\n", encoding, newline=newline)
+    assert example("distilgpt2", "").read_text(Path("text")) == "café\nZoë\n"
+
+
 def test_distilgpt2(example, capsys):
     script = example("distilgpt2", "text --model . --steps 30 --context 4 --prompt a --generate 5")
     sizes = {"n_embd": 8, "n_head": 2, "n_layer": 1, "n_positions": 8, "vocab_size": 3}
