@@ -1,32 +1,39 @@
 """`compile`: record a function once per situation, and replay it as native code."""
 
 import functools
+import itertools
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from autograd_lite._compile.entry import MISS, Entry
+from autograd_lite._compile.arguments import is_record, kinds, take_apart
+from autograd_lite._compile.entry import Entry
+from autograd_lite._compile.inputs import Inputs, kind_of
+from autograd_lite._compile.mentions import CodeLog
 from autograd_lite._compile.profile import Profile
-from autograd_lite._compile.reachable import Reachable, same, same_content
+from autograd_lite._compile.reachable import Reachable
 from autograd_lite._compile.recording import Kind, NeedsPlainCall, Recording, Source, record
+from autograd_lite._compile.script import MISS
 from autograd_lite._compile.side_effects import Watch
 from autograd_lite._compile.simplify import frozen
 from autograd_lite._compile.target import PYTHON_IS_SUPPORTED
 from autograd_lite._graph.mode import mode, user_line
 from autograd_lite._graph.program import Var
+from autograd_lite._tensor.recorder import Capture
 from autograd_lite._tensor.tensor import Tensor
-from autograd_lite._tree import Structure, flatten
+from autograd_lite._tree import Structure
 from autograd_lite.errors import TraceError, UnsupportedError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_ENTRIES = 64
+PATIENCE = 8  # recordings in a row before a warning
 _recording = threading.RLock()  # recording swaps values in the user's objects for a moment
 
 
@@ -57,15 +64,6 @@ def compile(function: Callable[P, R]) -> "Compiled[P, R]":
     return Compiled(function)
 
 
-def _kind(value: Any) -> Kind:
-    """How a value that changes between calls enters the program."""
-    if isinstance(value, Tensor):
-        return Kind.TENSOR
-    if isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "fciub":
-        return Kind.ARRAY
-    return Kind.FLOAT if type(value) is float else Kind.CONSTANT
-
-
 class Compiled(Generic[P, R]):
     """A compiled function. Other attributes, such as `parameters`, are the original's."""
 
@@ -73,9 +71,11 @@ class Compiled(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._entries: list[Entry] = []
-        self._moving: set[Any] = set()  # arguments and places whose values have changed before
-        self._pinned: set[Any] = set()  # those that Python has to read, so they cannot be inputs
-        self._misses = 0
+        self._name = getattr(function, "__name__", "self")
+        self._inputs = Inputs()
+        self._misses = 0  # recordings in a row that a changed Python value caused
+        self._failures = 0  # recordings in a row that could not be replayed
+        self._rest = 0  # calls to run plainly before the next try
         self.recordings = 0
         """How many times the function has been recorded."""
 
@@ -91,7 +91,10 @@ class Compiled(Generic[P, R]):
                 self._misses = 0
                 return result
         with _recording:
-            new = self._new_entry(args, kwargs)
+            recorded_meanwhile = self._entries is not entries  # by another thread
+            new = None if recorded_meanwhile else self._new_entry(args, kwargs)
+        if recorded_meanwhile:
+            return self(*args, **kwargs)
         result = MISS if new is None else new.replay(args, kwargs)
         return self._function(*args, **kwargs) if result is MISS else result
 
@@ -115,124 +118,128 @@ class Compiled(Generic[P, R]):
 
     def _new_entry(self, args: Any, kwargs: Any) -> Entry | None:
         """Record this call, or return None if the plain function has to run."""
-        leaves, structure = flatten((args, kwargs))
-        roots = [("argument", leaf) for leaf in leaves if _kind(leaf) is Kind.CONSTANT]
-        name = getattr(self._function, "__name__", "self")
-        reachable = Reachable([(name, self._function), *roots])
-        tensors = [*reachable.tensors, *[leaf for leaf in leaves if isinstance(leaf, Tensor)]]
-        if any(tensor._current()._trace.level for tensor in tensors):
-            return None  # inside a transform
-        self._learn(leaves, structure)
+        if self._rest:
+            self._rest -= 1
+            return None
+        leaves, arguments = self._take_apart(args, kwargs)
+        if _inside_transform(leaves):
+            return None
+        constants = [leaf for leaf in leaves if kind_of(leaf) is Kind.CONSTANT]
+        roots = [(self._name, self._function)]
+        roots += [("argument", value) for value in (*constants, *kinds(arguments))]
+        surroundings = Reachable(roots)
+        if _inside_transform(surroundings.tensors):
+            return None
         try:
-            recording = self._record(leaves, structure, reachable)
+            with self._inputs.unpinned_on_failure():
+                recording, reachable = self._record(leaves, arguments, roots, surroundings)
         except NeedsPlainCall as reason:
-            warnings.warn(f"{name} runs without compiling, since {reason}.", stacklevel=3)
+            warnings.warn(f"{self._name} runs without compiling, since {reason}.", stacklevel=3)
+            self._rest = 2**self._failures - 1  # the reason may pass, so try ever more rarely
+            self._failures += 1
             return None
         for source in recording.sources:
             if source.place:
-                reachable.release(source.value)
-        entry = Entry(recording, structure, reachable)
+                reachable.release(source.place)
+        entry = Entry(recording, reachable)
         self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
+        self._failures = 0
         self.recordings += 1
         return entry
 
-    def _learn(self, leaves: list[Any], structure: Structure) -> None:
-        """Note what has changed since the last recording, so that it can become an input."""
-        if not self._entries:
-            return
-        last, paths = self._entries[0], []
-        stale = {id(x) for x, _, kept in last.reachable.contents if not same_content(x, kept)}
-        for identity, (place, value) in last.reachable.places.items():
-            if not same(now := place.get(), value) or id(value) in stale:
-                paths.append(place.path)
-                if _kind(now) is _kind(value):
-                    self._moving.add(identity)
-        for i, (leaf, before) in enumerate(zip(leaves, last.constants, strict=False)):
-            if structure == last.structure and before is not None and not same(leaf, before):
-                paths.append(f"an argument that is now {leaf!r}")
-                self._moving.add(i)
-        self._misses += bool(paths)
-        if self._misses == 8:
+    def _take_apart(self, args: Any, kwargs: Any) -> tuple[list[Any], Structure]:
+        """The leaves of the arguments, after learning from what has changed since the last call."""
+        leaves, arguments = take_apart((args, kwargs), self._inputs.opens)
+        changes = self._inputs.learn(self._entries[0], leaves, arguments) if self._entries else []
+        self._misses += bool(changes)
+        if changes and self._misses == PATIENCE:
             warnings.warn(
-                f"every call is compiled anew, which is slow, since {paths[0]} keeps changing. "
+                f"every call is compiled anew, which is slow, since {changes[0]} keeps changing. "
                 "Keep that value in a Tensor.",
                 stacklevel=4,
             )
+        if any(is_record(type(leaf)) for leaf in leaves):  # it may be one to open by now
+            return take_apart((args, kwargs), self._inputs.opens)
+        return leaves, arguments
 
-    def _sources(self, leaves: list[Any], reachable: Reachable) -> dict[Any, Source]:
-        # A stand-in for a float or an array would take another branch of a test on its type.
-        swappable = reachable.user_names.isdisjoint(("isinstance", "type"))
-        sources: dict[Any, Source] = {}
-        for i, leaf in enumerate(leaves):
-            fixed = type(leaf) is float and (
-                i not in self._moving or i in self._pinned or not swappable
-            )
-            sources[i] = Source(leaf, Kind.CONSTANT if fixed else _kind(leaf))
-        for identity, (place, value) in reachable.places.items():
-            kind = _kind(value)
-            if (
-                kind is Kind.CONSTANT
-                or identity in self._pinned
-                or isinstance(place.holder, types.MappingProxyType)
-            ):
-                continue
-            declared = type(place.key) is str and place.key in getattr(
-                type(place.holder), "runtime_keys", ()
-            )
-            if declared or (identity in self._moving and (swappable or kind is Kind.TENSOR)):
-                sources[identity] = Source(value, kind, place)
-        return sources
-
-    def _record(self, leaves: list[Any], structure: Structure, reachable: Reachable) -> Recording:
-        watch = Watch(reachable)
+    def _record(
+        self, leaves: list[Any], arguments: Structure, roots: list[Any], surroundings: Reachable
+    ) -> tuple[Recording, Reachable]:
+        """A recording, and the Python state that it depends on. That state is left as it was."""
+        watch = Watch(surroundings)
         while True:
-            sources = self._sources(leaves, reachable)
-            attempt = functools.partial(record, self._function, structure, list(sources.values()))
+            sources = self._inputs.sources(leaves, surroundings)
+            attempt = functools.partial(record, self._function, arguments, list(sources.values()))
+            ran = CodeLog()
             try:
-                recording = attempt()
-                break
-            except Exception:
+                with ran.listening():
+                    recording = attempt()
+            except BaseException as error:
                 watch.undo()
-                swapped = [
-                    key
-                    for key, s in sources.items()
-                    if s.kind is Kind.FLOAT or (s.place and s.kind is Kind.ARRAY)
-                ]
-                if not swapped:
-                    raise
-                self._pinned.update([key for key in swapped if key in self._moving] or swapped)
-        watch.refuse_changes(attempt)
-        if reachable.uncertain:
-            first, recording = recording, attempt()
+                if isinstance(error, Exception) and self._inputs.pin(sources):
+                    continue  # perhaps Python had to read a value that was made an input
+                raise
+            recording.flags = watch.flags()
+            watch.refuse_changes(attempt)
+            reachable = Reachable(roots, ran)
+            tests_types = not reachable.user_names.isdisjoint(("isinstance", "type"))
+            disguised = tests_types or _loses_python_types(recording)
+            if not (disguised and self._inputs.pin(sources, declared=False)):
+                break
+        if reachable.refusal:
+            raise reachable.refusal
+        if tests_types:
+            _refuse_disguised_arrays(recording.sources, reachable)
+        unwatched = reachable.places.keys() - surroundings.places.keys()
+        if reachable.uncertain or unwatched:
+            first, watch = recording, Watch(reachable)
+            recording = attempt()
+            recording.flags = watch.flags()
+            watch.refuse_changes(attempt)
             _refuse_differences(first, recording)
-        return recording
+        return recording, reachable
+
+
+def _inside_transform(values: Iterable[Any]) -> bool:
+    return any(isinstance(x, Tensor) and x._current()._trace.level for x in values)
+
+
+def _loses_python_types(recording: Recording) -> bool:
+    """Whether `%`, `//` or a comparison of floats gave a NumPy type, where Python's would not."""
+    return any(
+        (step.op.name in ("remainder", "floor_divide") or step.outputs[0].dtype == bool)
+        and all(x.weak if type(x) is Var else type(x) in (int, float) for x in step.operands)
+        for step in recording.program.instructions
+    )
+
+
+def _refuse_disguised_arrays(sources: list[Source], reachable: Reachable) -> None:
+    """An array's stand-in is a tensor, so a test of its type would take the wrong branch."""
+    has_arrays = any(source.kind is Kind.ARRAY and not source.place for source in sources)
+    if has_arrays and not reachable.user_names.isdisjoint(("ndarray", "Tensor")):
+        raise NeedsPlainCall("it may test whether an argument is an array. Pass tensors")
 
 
 def _refuse_differences(first: Recording, second: Recording) -> None:
     """Raise if two recordings of one call differ, as they do if a clock was read."""
+    for a, b in itertools.zip_longest(_outline(first), _outline(second)):
+        if a != b:
+            raise TraceError(
+                f"{(a or b)[0] or user_line()}\nThis uses a value that differs from call to call, "
+                "such as a clock, an iterator or np.random, which a compiled function cannot "
+                "replay. Pass it in."
+            )
 
-    def outline(operands: Any) -> Any:
-        return [
-            x.tobytes() if isinstance(x, np.ndarray) else repr(x) if type(x) is Var else frozen(x)
-            for x in operands
-        ]
 
-    steps = [
-        [(step.line, step.op.name, outline(step.operands)) for step in r.program.instructions]
-        for r in (first, second)
-    ]
-    ends = [
-        outline(
-            [
-                *r.writes.values(),
-                *[x.value for x in r.results if x.tensor is not None or x.kind is not Kind.TENSOR],
-            ]
-        )
-        for r in (first, second)
-    ]
-    if steps[0] != steps[1] or ends[0] != ends[1]:
-        line = next((a[0] for a, b in zip(*steps, strict=False) if a != b), None) or user_line()
-        raise TraceError(
-            f"{line}\nThis uses a value that differs from call to call, such as a clock, an "
-            "iterator or np.random, which a compiled function cannot replay. Pass it in."
-        )
+def _outline(recording: Recording) -> Iterator[tuple[Any, ...]]:
+    """Each instruction and then the outputs, as (line, ...) tuples that can be compared."""
+    for step in recording.program.instructions:
+        yield step.line, step.op.name, *map(_comparable, step.operands)
+    results = [r.value for r in recording.results if type(r.value) is not Capture]
+    yield None, *map(_comparable, [*recording.writes.values(), *results])
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return repr(value) if type(value) is Var else frozen(value)

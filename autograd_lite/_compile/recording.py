@@ -1,18 +1,25 @@
 """Recording one call: the program, where its inputs come from and where its outputs go."""
 
 import enum
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.reachable import ATOMS, Place
+from autograd_lite._compile.arguments import is_record, kinds, put_together, take_apart
+from autograd_lite._compile.places import ATOMS, Place
+from autograd_lite._compile.reachable import Reachable
+from autograd_lite._compile.side_effects import Watch
 from autograd_lite._graph.backward import backward, conjugated
 from autograd_lite._graph.program import Program, Var
+from autograd_lite._ops.op import Op, Options
 from autograd_lite._tensor.recorder import Capture, Recorder
 from autograd_lite._tensor.tensor import UNREAD, Tensor, as_array
-from autograd_lite._tree import Structure, flatten, unflatten
+from autograd_lite._transforms.custom_op import UserOp
+from autograd_lite._tree import Structure
 from autograd_lite.errors import GradientError, TraceError
 
 
@@ -53,6 +60,8 @@ class Recording:
     """A recorded call.
 
     Attributes:
+        arguments: The containers of (args, kwargs). `structure` has those of the results.
+        flags: The places that were set to True or False, as `model.eval()` does.
         writes: The captured tensors that got a new value.
         grads: Those that got a new `.grad`, which may be None.
         tracked: The results that `backward()` can still pass through.
@@ -61,10 +70,12 @@ class Recording:
     """
 
     program: Program
+    arguments: Structure
     sources: list[Source]
     captures: list[Capture]
     structure: Structure
     results: list[Result]
+    flags: list[tuple[Place, bool]] = field(default_factory=list)
     writes: dict[Capture, Any] = field(default_factory=dict)
     grads: dict[Capture, Any] = field(default_factory=dict)
     tracked: list[Result] = field(default_factory=list)
@@ -73,38 +84,93 @@ class Recording:
     reverse: Program | None = None
 
 
-def record(
-    function: Callable[..., Any], structure: Structure, sources: Sequence[Source]
-) -> Recording:
-    """Record `function`, whose (args, kwargs) are the sources without a place, in `structure`."""
-    recorder = Recorder()
-    with recorder.active():
-        values = [_stand_in(recorder, source) for source in sources]
-        pairs = list(zip(sources, values, strict=True))
-        args, kwargs = unflatten(structure, [value for source, value in pairs if not source.place])
+class _FloatStandIn(Tensor):
+    """Raises where a tensor would quietly act unlike a float: as a key, or as text."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        return hash(self.item())
+
+    def __repr__(self) -> str:
+        return repr(self.item())
+
+
+class _Rehearsal(Recorder):
+    """Runs custom operations to learn their shapes, and can take back what that did in Python."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._trials: list[tuple[Watch, Watch]] = []  # an operation's state, before and after
+
+    def _try_out(self, op: Op, operands: list[Any], options: Options) -> list[Var]:
+        if not isinstance(op, UserOp):
+            return super()._try_out(op, operands, options)
+        roots = [(op.name, op.custom.forward), (op.name, op.custom.backward)]
+        before = Watch(Reachable(roots))
         try:
-            for source, value in pairs:
-                if source.place:
-                    source.place.set(value)
-            leaves, shape = flatten(function(*args, **kwargs))
+            return super()._try_out(op, operands, options)
         finally:
-            for source, value in pairs:
-                if source.place and source.place.get() is value:
-                    source.place.set(source.value)
-        if any(
-            source.kind is Kind.ARRAY and recorder.operand(x) is not source.var
-            for source, x in pairs
-        ):
-            raise NeedsPlainCall("it writes to a plain array")
-        known: dict[int, Result] = {}
-        results = [known.setdefault(id(leaf), _result(recorder, leaf)) for leaf in leaves]
-        recording = Recording(
-            recorder.program, list(sources), [*recorder.captures.values()], shape, results
-        )
-        for capture in recording.captures:
+            self._trials.append((before, Watch(Reachable(roots))))
+
+    def undo_trials(self) -> None:
+        for before, after in reversed(self._trials):
+            if after.change():  # the function itself did that, which must not be hidden
+                break
+            before.undo()
+
+
+def record(
+    function: Callable[..., Any], arguments: Structure, sources: Sequence[Source]
+) -> Recording:
+    """Record `function`, whose (args, kwargs) are the sources without a place, in `arguments`."""
+    recorder = _Rehearsal()
+    with recorder.active():
+        stand_ins = {source: _stand_in(recorder, source) for source in sources}
+        with _swapped_in(stand_ins):
+            try:
+                returned = _call(
+                    function, arguments, [stand_ins[s] for s in sources if not s.place]
+                )
+                leaves, structure = take_apart(returned, is_record)
+            finally:
+                recorder.undo_trials()
+        for source, stand_in in stand_ins.items():
+            if source.kind is Kind.ARRAY and recorder.operand(stand_in) is not source.var:
+                raise NeedsPlainCall("it writes to a plain array")
+        distinct = {id(leaf): _result(recorder, leaf) for leaf in leaves}
+        results = [distinct[id(leaf)] for leaf in leaves]
+        captures = list(recorder.captures.values())
+        recording = Recording(recorder.program, arguments, [*sources], captures, structure, results)
+        for capture in captures:
             _note_effects(recorder, recording, capture)
-        _record_backward(recorder, recording, list(known.values()))
+        _record_backward(recorder, recording, list(distinct.values()))
     return recording
+
+
+@contextmanager
+def _swapped_in(stand_ins: dict[Source, Any]) -> Iterator[None]:
+    """Put the stand-ins in their places. One that the block replaces is left for `Watch`."""
+    placed = [(s.place, s.value, stand_in) for s, stand_in in stand_ins.items() if s.place]
+    try:
+        for place, _, stand_in in placed:
+            place.set(stand_in)
+        yield
+    finally:
+        for place, value, stand_in in placed:
+            if place.get() is stand_in:
+                place.set(value)
+
+
+def _call(function: Callable[..., Any], arguments: Structure, leaves: list[Any]) -> Any:
+    """Call the function on containers of its own, which it must leave as they are."""
+    args, kwargs = put_together(arguments, leaves)
+    returned = function(*args, **kwargs)
+    opened = set(filter(is_record, kinds(arguments)))
+    leaves_now, arguments_now = take_apart((args, kwargs), opened.__contains__)
+    if arguments_now != arguments or any(map(operator.is_not, leaves_now, leaves)):
+        raise NeedsPlainCall("it changes a list, dict or dataclass that it was given")
+    return returned
 
 
 def _stand_in(recorder: Recorder, source: Source) -> Any:
@@ -114,6 +180,8 @@ def _stand_in(recorder: Recorder, source: Source) -> Any:
         return source.value
     stand_in = recorder.input(source.value if source.kind is Kind.FLOAT else as_array(source.value))
     source.var = stand_in._data
+    if source.kind is Kind.FLOAT:
+        stand_in.__class__ = _FloatStandIn
     return stand_in
 
 
@@ -125,7 +193,7 @@ def _result(recorder: Recorder, leaf: Any) -> Result:
     if not isinstance(leaf, Tensor):
         raise TraceError(
             f"a compiled function cannot return a {type(leaf).__name__}. Return tensors, arrays "
-            "and numbers, in lists, tuples or dicts."
+            "and numbers, in lists, tuples, dicts or dataclasses."
         )
     cell = leaf._current()
     if id(leaf) in recorder.captures:
@@ -177,15 +245,22 @@ def _record_backward(recorder: Recorder, recording: Recording, results: list[Res
     del program.inputs[inputs:], program.instructions[steps:]
     if not found:
         return
-    # Views are taken again in the backward pass, so that only what they show is kept.
+    recording.tracked, recording.leaves = tracked, [leaves[node] for node in found]
+    recording.residuals, recording.reverse = _take_residuals(program, reverse), reverse
+
+
+def _take_residuals(forward: Program, reverse: Program) -> list[Var]:
+    """Make what `reverse` needs from `forward` its first inputs, and return those.
+
+    Views are taken again in the backward pass, so that only what they show is kept.
+    """
     own = {*reverse.inputs, *[var for step in reverse.instructions for var in step.outputs]}
     needed = {x: None for step in reverse.instructions for x in step.variables() if x not in own}
-    needed |= {x: None for x in outputs if type(x) is Var and x not in own}
-    for step in reversed(program.instructions):
+    needed |= {x: None for x in reverse.outputs if type(x) is Var and x not in own}
+    for step in reversed(forward.instructions):
         if step.op.view and step.outputs[0] in needed:
             del needed[step.outputs[0]]
             needed |= dict.fromkeys(step.variables())
             reverse.instructions.insert(0, step)
-    recording.tracked, recording.leaves = tracked, [leaves[node] for node in found]
-    recording.residuals, recording.reverse = list(needed), reverse
     reverse.inputs[:0] = needed
+    return list(needed)

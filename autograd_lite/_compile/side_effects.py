@@ -4,13 +4,16 @@ import operator
 import pickle
 import random
 import sys
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.reachable import MISSING, Reachable, same, same_content
+from autograd_lite._compile.mentions import library
+from autograd_lite._compile.places import MISSING, Place, same, same_content
+from autograd_lite._compile.reachable import Reachable
 from autograd_lite._graph.mode import SourceLine, user_line
 from autograd_lite.errors import TraceError
 
@@ -25,6 +28,7 @@ _RANDOM_FIX = (
 
 
 def _state_access(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """Functions that get and set the state of a random generator or an iterator."""
     if isinstance(generator, np.random.Generator):
         bits = generator.bit_generator
         return lambda: bits.state, lambda state: setattr(bits, "state", state)
@@ -45,32 +49,43 @@ class Watch:
         accesses = [(path, *_state_access(generator)) for generator, path in sources]
         self.generators = [(path, get, put, pickle.dumps(get())) for path, get, put in accesses]
 
+    def flags(self) -> list[tuple[Place, bool]]:
+        """The places that went from True to False or back. Such a change can be replayed."""
+        return [
+            (place, not value)
+            for place, value in self.reachable.places.values()
+            if _is_flipped(value, place.get())
+        ]
+
     def change(self) -> str | None:
-        """What has changed since, and what to do about it."""
-        state = self.reachable
+        """What else has changed since, and what to do about it."""
         for path, get, _, before in self.generators:
             if pickle.dumps(get()) != before:
                 return f"This draws from {path}. {_RANDOM_FIX}"
-        paths = [
-            place.path for place, value in state.places.values() if not same(place.get(), value)
-        ]
-        paths += [place.path for place in state.unset if place.get() is not MISSING]
-        paths += [path for live, path, kept in state.containers if len(live) != len(kept)]
-        paths += [path for live, path, kept in state.contents if not same_content(live, kept)]
-        return f"This changes {paths[0]}. {_STATE_FIX}" if paths else None
+        changed = next(self._changed_paths(), None)
+        return None if changed is None else f"This changes {changed}. {_STATE_FIX}"
+
+    def _changed_paths(self) -> Iterator[str]:
+        state = self.reachable
+        for place, value in state.places.values():
+            if not same(now := place.get(), value) and not _is_flipped(value, now):
+                yield place.path
+        yield from (place.path for place in state.unset if place.get() is not MISSING)
+        yield from (path for live, path, kept in state.containers if len(live) != len(kept))
+        yield from (path for live, path, kept in state.contents if not same_content(live, kept))
 
     def undo(self) -> None:
         state = self.reachable
-        for _, _, put, before in self.generators:
-            put(pickle.loads(before))
+        for _, get, put, before in self.generators:
+            if pickle.dumps(get()) != before:
+                put(pickle.loads(before))
         for live, _, kept in state.containers:
-            if len(live) != len(kept):
+            if len(live) != len(kept) and not isinstance(live, types.MappingProxyType):
                 live.clear()
                 (live.update if isinstance(live, dict) else live.extend)(kept)
         for place, value in (*state.places.values(), *[(place, MISSING) for place in state.unset]):
             if place.get() is not value:
-                with suppress(TypeError):  # a class's namespace is read-only
-                    place.set(value)
+                place.set(value)
         for live, _, kept in state.contents:
             if isinstance(live, set):
                 live.intersection_update(kept)
@@ -79,16 +94,19 @@ class Watch:
                 live[:] = kept
 
     def refuse_changes(self, again: Callable[[], Any]) -> None:
-        """If anything changed, undo it and raise. `again` repeats the call, to find the line."""
+        """Undo everything, and raise if more than flags changed. `again` repeats the call."""
         problem = self.change()
-        if problem is None:
-            return
         self.undo()
+        if problem is not None:
+            raise TraceError(f"{self._guilty_line(again)}\n{problem}")
+
+    def _guilty_line(self, again: Callable[[], Any]) -> SourceLine:
+        """Step through the user's lines until one has changed something."""
         lines: list[SourceLine] = []
 
         def look(frame: Any, event: str, _: Any) -> Any:
             if event == "call":
-                return look if frame.f_code.co_filename == user_line(frame).file else None
+                return None if library(frame) else look
             if lines and self.change():
                 raise _Found
             lines.append(SourceLine(frame.f_code.co_filename, frame.f_lineno))
@@ -102,7 +120,11 @@ class Watch:
         finally:
             sys.settrace(tracer)
             self.undo()
-        raise TraceError(f"{lines[-1] if lines else user_line()}\n{problem}")
+        return lines[-1] if lines else user_line()
+
+
+def _is_flipped(before: Any, now: Any) -> bool:
+    return type(before) is bool and now is (not before)
 
 
 class _Found(BaseException):

@@ -1,0 +1,75 @@
+"""`Place`: somewhere that Python keeps a value, and what it means for that value to be the same."""
+
+import enum
+import pathlib
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lite._tensor.tensor import Tensor
+
+ATOMS = (
+    *(type(None), bool, int, float, complex, str, bytes, range, slice, type(...), frozenset),
+    *(np.generic, np.dtype, enum.Enum, pathlib.PurePath, re.Pattern),
+)
+"""Immutable values, for which an equal one is as good as the original."""
+MISSING: Any = object()
+"""The value of an empty place."""
+
+
+class Place(NamedTuple):
+    """`holder[key]`, or with `attribute`, `holder.key`. `path` is what messages call it."""
+
+    holder: Any
+    key: Any
+    attribute: bool
+    path: str
+
+    @property
+    def identity(self) -> tuple[int, Any]:
+        return id(self.holder), id(self.key) if isinstance(self.key, Tensor) else self.key
+
+    def get(self) -> Any:
+        try:
+            if isinstance(self.holder, type):
+                return vars(self.holder)[self.key]  # neither inherited nor bound
+            return getattr(self.holder, self.key) if self.attribute else self.holder[self.key]
+        except (LookupError, AttributeError, ValueError):
+            return MISSING
+
+    def set(self, value: Any) -> None:
+        holder, key = self.holder, self.key
+        if value is MISSING:
+            if self.attribute:
+                delattr(holder, key)
+            else:
+                del holder[key]
+        elif not self.attribute:
+            holder[key] = value
+        elif isinstance(holder, type):
+            setattr(holder, key, value)
+        else:
+            object.__setattr__(holder, key, value)  # it may be a frozen dataclass
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two values are one object, or equal immutable ones."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, float | complex | np.generic):
+        return repr(a) == repr(b)  # NaN is itself, and -0.0 is not 0.0
+    return isinstance(a, ATOMS) and a == b
+
+
+def same_content(live: Any, kept: Any) -> bool:
+    """Whether an array, set or the like still equals the copy that was kept."""
+    if not isinstance(live, np.ndarray):
+        return bool(live == kept)
+    if (live.shape, live.dtype) != (kept.shape, kept.dtype):
+        return False
+    if live.nbytes < 4096 or live.itemsize not in (1, 2, 4, 8) or live.dtype.hasobject:
+        return live.tobytes() == kept.tobytes()
+    return np.array_equal(live.view(f"u{live.itemsize}"), kept.view(f"u{live.itemsize}"))

@@ -1,0 +1,54 @@
+"""`Script`: a flat Python function, written line by line.
+
+Only generated names appear in its source. The user's values, keys and names are its globals.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+MISS: Any = object()
+"""What the function returns, having done nothing, if its recording does not hold for this call."""
+
+
+class Script:
+    """The body of `replay(args, kwargs)`. Expressions are strings of source."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._scope: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+
+    def name(self, value: Any) -> str:
+        """An expression for an object that exists now."""
+        if id(value) not in self._names:
+            self._names[id(value)] = f"k{len(self._names)}"
+            self._scope[self._names[id(value)]] = value
+        return self._names[id(value)]
+
+    def call(self, function: Any, *args: str) -> str:
+        """An expression that calls `function`."""
+        return f"{self.name(function)}({', '.join(args)})"
+
+    def add(self, statement: str) -> None:
+        self._lines.append(statement)
+
+    def let(self, expression: str) -> str:
+        """Evaluate an expression here, and return the variable that holds it."""
+        variable = f"v{len(self._lines)}"
+        self.add(f"{variable} = {expression}")
+        return variable
+
+    def miss_if(self, condition: str) -> None:
+        self.add(f"if {condition}: return {self.name(MISS)}")
+
+    def miss_if_absent(self) -> None:
+        """Miss if any line so far reads an item, attribute or cell that is gone."""
+        self._lines = [
+            "try:",
+            *[f"    {line}" for line in self._lines],
+            f"except (LookupError, AttributeError, ValueError): return {self.name(MISS)}",
+        ]
+
+    def function(self) -> Callable[[Any, Any], Any]:
+        exec("\n    ".join(["def replay(args, kwargs):", *self._lines]), self._scope)
+        return self._scope.pop("replay")
