@@ -1,9 +1,8 @@
 """Writing results into the arrays that they replace, without ever leaving a step half done."""
 
 import heapq
+import math
 from collections import defaultdict
-
-import numpy as np
 
 from autograd_lite._compile.kernel import Fallback, dependencies
 from autograd_lite._compile.layout import Buffer
@@ -111,24 +110,10 @@ def _in_step(task: Task, old: int | None, new: Buffer) -> bool:
         for i, operand in enumerate(task.operands)
         if operand.buffer is new or operand.buffer.slot == old
     }
-    writers = [
-        line.op
-        for line in task.body
-        if line.op == "store" and task.operands[line.detail].buffer is new
-    ]
-    whole = (
-        int(
-            np.prod(
-                [
-                    n
-                    for n, summed in zip(task.sizes, task.summed, strict=True)
-                    if not summed or not factors
-                ]
-            )
-        )
-        == new.size
-    )
-    return len(walks) == 1 and None not in walks and len(writers) == 1 and whole
+    stores = [task.operands[line.detail].buffer for line in task.body if line.op == "store"]
+    looped = task.sizes[: task.summed.index(True)] if factors else task.sizes
+    once_each = stores.count(new) == 1 and math.prod(looped) == new.size
+    return once_each and len(walks) == 1 and None not in walks
 
 
 def _redirect(task: Task, moves: dict[Buffer, Buffer]) -> None:

@@ -32,7 +32,14 @@ class Lookahead:
     ) -> None:
         self.views, self.destinations = views, destinations
         self.consumers: dict[Var, list[Instruction]] = defaultdict(list)
+        self._joins: dict[Var, tuple[Instruction, int]] = {}
         for step in program.instructions:
+            if step.op is concatenate and all(
+                x.size and x.dtype == step.outputs[0].dtype for x in step.operands
+            ):
+                self._joins |= {
+                    part: (step, position) for position, part in enumerate(step.operands)
+                }
             for var in step.variables():
                 self.consumers[var].append(step)
 
@@ -64,11 +71,7 @@ class Lookahead:
     def joined_by(self, var: Var) -> tuple[Instruction, int] | None:
         """A concatenation that takes `var`, perhaps reshaped, and its position there."""
         reshaped = [step.outputs[0] for step in self.consumers[var] if step.op is reshape]
-        for part in (var, *reshaped):
-            for step in self.consumers[part]:
-                if step.op is concatenate and step.outputs[0].dtype == var.dtype:
-                    return step, next(i for i, x in enumerate(step.operands) if x is part)
-        return None
+        return next((self._joins[part] for part in (var, *reshaped) if part in self._joins), None)
 
     def _preview(self, var: Var, reach: int) -> View | None:
         """A view with the memory order that a variable has, or is going to have."""

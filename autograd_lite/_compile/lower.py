@@ -66,6 +66,7 @@ class _Lowering:
             x for step in program.instructions if step.op is matmul for x in step.variables()
         )
         self.joins: dict[Var, View] = {}  # concatenations that have been allocated early
+        self.join_keys: dict[Var, list[Key]] = {}
         self.casts: dict[tuple[View, np.dtype], View] = {}
         self.instruction: Instruction
 
@@ -163,13 +164,13 @@ class _Lowering:
     def place_in_join(self, var: Var) -> View | None:
         """Room inside the concatenation that `var` is headed for: that copy could not fuse."""
         step, position = self.lookahead.joined_by(var) or (None, 0)
-        if step is None or native_name(step) is None:
+        if step is None:
             return None
         whole = step.outputs[0]
         if whole not in self.joins:
             self.joins[whole] = View.dense(whole.shape, whole.dtype)
-        key = _keys(step.operands[: position + 1], step.options["axis"])[-1]
-        return self.joins[whole].slice(key).reshape(var.shape)
+            self.join_keys[whole] = _keys(step.operands, step.options["axis"])
+        return self.joins[whole].slice(self.join_keys[whole][position]).reshape(var.shape)
 
     def concatenate(self, out: Var, *parts: View, axis: int) -> View:
         return self.assemble(out, *parts, keys=_keys(parts, axis), shape=out.shape)

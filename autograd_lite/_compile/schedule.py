@@ -86,8 +86,7 @@ def schedule(
         )
 
     while ready:
-        nests = [task for i in sorted(ready) if isinstance(task := tasks[i], Nest)]
-        if not nests:
+        if not any(isinstance(tasks[i], Nest) for i in ready):
             call = tasks[heapq.heappop(ready)]
             assert isinstance(call, Fallback)
             result.append(call)

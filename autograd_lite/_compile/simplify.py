@@ -9,7 +9,7 @@ import numpy as np
 from autograd_lite._compile.merge_sums import merge_sums
 from autograd_lite._graph.program import Instruction, Program, Var, infer
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops.indexing import Key, set_slice, slice_, unslice
+from autograd_lite._ops.indexing import Key, put, set_slice, slice_, take, unslice
 from autograd_lite._ops.op import ELEMENTWISE, Op, Shape
 from autograd_lite._ops.products import matmul
 from autograd_lite._ops.shapes import broadcast_to, reshape, transpose
@@ -39,11 +39,13 @@ def simplify(program: Program) -> tuple[Program, list[np.ndarray]]:
 
 
 def without_dead_code(program: Program, effects: bool = True) -> Program:
-    """Drop the instructions that no output needs; with `effects`, only those that have none."""
+    """Drop the instructions that no output needs; with `effects`, not those that act or raise."""
     live = {x for x in program.outputs if type(x) is Var}
     kept = []
     for instruction in reversed(program.instructions):
-        if (effects and instruction.op.effectful) or not live.isdisjoint(instruction.outputs):
+        if (
+            effects and (instruction.op.effectful or instruction.op in (take, put))
+        ) or not live.isdisjoint(instruction.outputs):
             live.update(instruction.variables())
             kept.append(instruction)
     return Program(program.inputs, kept[::-1], program.outputs)

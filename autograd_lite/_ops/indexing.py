@@ -132,7 +132,9 @@ def _batch_take(mapped: list[bool], x: Value, index: Value, axis: int) -> Value:
 
 take = Op(
     "take",
-    lambda x, index, axis: x.take(index, axis) if x.flags.c_contiguous else x[along(axis, index)],
+    lambda x, index, axis: (
+        x.take(index, axis) if x.flags.c_contiguous and x.size else x[along(axis, index)]
+    ),
     LINEAR,
     [lambda g, index, axis, x_shape: scatter_add(g, index, axis=axis, size=x_shape[axis]), None],
     operands="x index",

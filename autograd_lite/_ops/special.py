@@ -93,7 +93,7 @@ erfc = Op("erfc", _erfc, ELEMENTWISE, [lambda g, x: g * (-_SLOPE * exp(-(x * x))
 def _sinc(x: Value, order: int) -> Value:
     # From y * f = sin(y): y * f(n) + n * f(n - 1) = sin(n)(y). That cancels near 0.
     y = np.pi * x
-    waves = np.sin(y), np.cos(y) if order else None
+    waves = np.sin(y), np.cos(y) if order else 0
     out = waves[0] / y
     if order == 0:
         return np.where(y == 0, 1, out)

@@ -15,6 +15,7 @@ import numpy as np
 from autograd_lite._graph.mode import mode, setting, user_line
 from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Program, Var, infer
+from autograd_lite._ops.elementwise import astype
 from autograd_lite._ops.op import Op, Options, Value
 from autograd_lite._tensor.tensor import TAPE, UNREAD, Tensor, Trace, snapshot, wrap
 from autograd_lite.errors import GradientError, LimitError, TraceError
@@ -71,6 +72,17 @@ class Recorder(Trace):
         while isinstance(value, Tensor):
             value = value._current()._data
         return value
+
+    def item(self, scalar: Tensor) -> Value:
+        """What `scalar.item()` would be, for a 0-d float64 tensor: it never widens float32."""
+        value = self.operand(scalar)
+        if type(value) is not Var:
+            return float(value)
+        out = Var((), value.dtype, weak=True)
+        self.program.instructions.append(
+            Instruction(astype, [value], {"dtype": out.dtype}, [out], user_line())
+        )
+        return self.tensor(out)
 
     def shadow(self, tensor: Tensor, follow_view: bool = True) -> Tensor:
         """The cell that takes the place of a tensor from outside."""

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._graph.mode import mode
 from autograd_lite._ops.op import Value
 from autograd_lite._tensor.recorder import is_recording
 from autograd_lite._tensor.tensor import Tensor
@@ -24,7 +25,9 @@ from autograd_lite.optim.optimizer import Optimizer, ParamGroup
 
 
 def _read(scalar: Tensor) -> Value:
-    return scalar.detach() if is_recording() else scalar.item()
+    if not is_recording():
+        return scalar.item()
+    return mode.recorder.item(scalar) if scalar.dtype.kind == "f" else scalar.detach()
 
 
 class ScheduledGroup(ParamGroup):

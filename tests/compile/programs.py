@@ -9,13 +9,13 @@ import mmap
 import sys
 import warnings
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite._compile import blocks, eager
+from autograd_lite._compile import blocks, cache, eager, schedule, threads
 from autograd_lite._compile.pool import pool
 from autograd_lite._ops import op as primitives
 
@@ -300,6 +300,18 @@ def run(builder, compiled, precise=False):
     return [tensor.numpy() for tensor in (*results, *grads, *tensors)]
 
 
+@contextmanager
+def varied_schedule(seed):
+    """Make most of these small programs run on threads and in many parts, as large ones do."""
+    limits = {"_WORTH_THREADS": 0, "_SMALL": 300, "_TINY": 100, "_PART": 2000, "_PART_BYTES": 2048}
+    with (
+        mock.patch.multiple(schedule, **limits) if seed % 3 else nullcontext(),
+        mock.patch.object(threads, "count", 3 if seed % 7 == 0 else 2),
+        mock.patch.object(cache, "cached", lambda key, make: make()),
+    ):
+        yield
+
+
 def at_once(program, *_):
     native = all(map(eager.native_name, program.instructions))
     return 0 if native and program.instructions else None
@@ -308,7 +320,13 @@ def at_once(program, *_):
 def check(seed):
     """Raise unless the compiled program agrees with the eager one as far as rounding allows."""
     only_numpy = mock.patch.object(primitives, "LARGE", np.inf)
-    with only_numpy, guarded_memory(), np.errstate(all="ignore"), warnings.catch_warnings():
+    with (
+        only_numpy,
+        guarded_memory(),
+        varied_schedule(seed),
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         warnings.filterwarnings("error", ".*without compiling")
         builder = Builder(seed).build()

@@ -426,3 +426,13 @@ def test_the_profile_names_kernels_and_lines():
     (kernel,) = report.kernels
     assert kernel.kernel.startswith("contract+relu") and kernel.gflops > 0
     assert "x @ w" in str(kernel.lines[0]) and "test_semantics.py" in str(report)
+
+
+def test_a_scheduled_rate_acts_as_a_python_float():
+    optimizer = ag.optim.SGD([leaf([1.0])], lr=1.0)
+    schedule = ag.optim.lr_scheduler.StepLR(optimizer, step_size=1, gamma=0.5)
+    compiled = ag.compile(lambda x: x * optimizer.param_groups[0]["lr"])
+    for rate in (1, 0.5, 0.25):
+        result = compiled(np.ones(2, np.float32))
+        assert (type(result), result.dtype, result[0]) == (np.ndarray, np.float32, rate)
+        schedule.step()

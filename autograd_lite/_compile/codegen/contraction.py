@@ -87,10 +87,10 @@ def generate(fn: Function, spec: Spec) -> None:
 def _sum_in_blocks(
     fn: Function, spec: Spec, pair: Cursor, vector: int, multiply_add: Visit, zeros: list[Val]
 ) -> Sequence[Val]:
-    """Run the summed loops. A long float32 sum restarts from zero now and then, for accuracy."""
+    """Run the summed loops. A long sum restarts from zero now and then, for accuracy."""
     depth, lanes = list(enumerate(spec.sizes))[spec.summed.index(True) :], spec.lanes
     steps = [-(-size // lanes) if axis == vector else size for axis, size in depth]
-    if math.prod(steps) <= 2 * _BLOCK or zeros[0].dtype.itemsize > 4:
+    if math.prod(steps) <= 2 * _BLOCK:
         return walk(fn, pair, depth, (vector, lanes), multiply_add, zeros)
     level = next(i for i in range(len(steps)) if math.prod(steps[i + 1 :]) <= _BLOCK)
     axis = depth[level][0]
