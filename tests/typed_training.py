@@ -14,7 +14,7 @@ import autograd_lite.nn.functional as F
 from autograd_lite import nn, optim
 from autograd_lite.data import DataLoader
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating]
 
 
 class Classifier(nn.Module):
