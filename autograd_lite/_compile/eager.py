@@ -9,7 +9,6 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ from autograd_lite._compile.target import PYTHON_IS_SUPPORTED
 from autograd_lite._graph.backward import apply_rules
 from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Program
-from autograd_lite._ops import signals
 from autograd_lite._ops.elementwise import power
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.products import matmul
@@ -39,16 +37,12 @@ _MAX_OPERANDS = 32
 _COMPILE_TIME = 8_000
 _WORTH_COMPILING_AT_ONCE = 40
 _INEXACT = {*INEXACT, "sum", *[op.name for op in CONTRACTIONS]}
-_LINE_BY_LINE = (signals.fft, signals.ifft, signals.rfft, signals.irfft)  # NumPy frees the GIL
-
 _kernels: dict[Any, "_Kernel | None"] = {}
 _compiled: Counter[Any] = Counter()
 
 
 def forward(op: Op, arrays: Sequence[Value], options: Options) -> Value:
     """The operation's result, or None if NumPy should compute it."""
-    if op in _LINE_BY_LINE:
-        return _on_threads(op, arrays[0], options)
     if op.view or not _has_kernels(op):
         return None
 
@@ -58,17 +52,6 @@ def forward(op: Op, arrays: Sequence[Value], options: Options) -> Value:
 
     outputs = _run(op, None, options, function, arrays)
     return outputs and (tuple(outputs) if op.multiple else outputs[0])
-
-
-def _on_threads(op: Op, x: np.ndarray, options: Options) -> np.ndarray | None:
-    """An operation on each line along `axis`, with the lines shared among threads."""
-    across = int(options["axis"] == 0)
-    if x.ndim < 2 or x.size < 2**17 or not 1 < threads.count <= x.shape[across]:
-        return None
-    first, *others = np.array_split(x, threads.count, across)
-    with ThreadPoolExecutor(len(others)) as helpers:
-        rest = helpers.map(functools.partial(op.forward, **options), others)
-        return np.concatenate([op.forward(first, **options), *rest], across)
 
 
 def backward(node: Node, g: Value) -> list[Value] | None:

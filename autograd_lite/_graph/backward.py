@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop, heappush
 
 import numpy as np
+from numpy import ndarray
 
 from autograd_lite._graph.mode import mode
 from autograd_lite._graph.node import OUTPUT, Node
@@ -49,9 +50,7 @@ def backward(
             )
         elif op is OUTPUT:
             pending.add_output(node.inputs[0], node.options["index"], g)
-        elif op.accumulate and not observers and pending.add_in_place(node, op.accumulate, g):
-            pass
-        else:
+        elif observers or not op.accumulate or not pending.add_in_place(node, op.accumulate, g):
             gradients = pull_back(node, g)
             for source, gradient in zip(node.inputs, gradients):  # noqa: B905
                 if gradient is not None:
@@ -65,9 +64,8 @@ def backward(
 
 def pull_back(node: Node, g: Value) -> list[Value]:
     """The gradient of each of a node's inputs (None where none is wanted), given its output's."""
-    large = primitives.LARGE / node.op.effort  # type: ignore[union-attr]
     for x in (g, *node.saved):  # type: ignore[misc]
-        if type(x) is np.ndarray and x.size >= large:
+        if type(x) is ndarray and x.size * node.op.effort >= primitives.LARGE:  # type: ignore[union-attr]
             return primitives.accelerator().backward(node, g) or apply_rules(node, g)
     return apply_rules(node, g)
 
@@ -83,21 +81,20 @@ def apply_rules(node: Node, g: Value) -> list[Value]:
         )
     elif op.family is REDUCTION and not node.options["keepdims"] and node.shape:
         node, g = _with_keepdims(node, g)
-    joint = op.backward and op.backward(g, node)
-    gradients = []
-    for position, wanted in enumerate(node.wanted):
+    joint = op.backward and op.backward.apply(g, node)
+    gradients: list[Value] = []
+    for wanted, source in zip(node.wanted, node.inputs):  # noqa: B905
         gradient = None
         if wanted and joint:
-            gradient = joint[position]
-        elif wanted and (rule := op.rules[position]):
-            gradient = rule(g, node)
+            gradient = joint[len(gradients)]
+        elif wanted and (rule := op.rules[len(gradients)]):
+            gradient = rule.apply(g, node) if rule.getters else rule.function(g)
             if rule.saves and op.family is ELEMENTWISE:
                 gradient = unless_zero(g, gradient)
         if gradient is not None:
-            source = node.inputs[position]
             if gradient.shape != source.shape:
                 gradient = sum_to_shape(gradient, source.shape)
-            if gradient.dtype != source.dtype:
+            if gradient.dtype is not source.dtype:
                 gradient = cast(gradient, source.dtype)
         gradients.append(gradient)
     return gradients
@@ -146,7 +143,7 @@ class _Pending:
         """
         source = node.inputs[0]
         total = self.totals.get(source)
-        if g.size >= primitives.LARGE and 8 * g.size > math.prod(source.shape):
+        if g.size >= primitives.LARGE and g.size >= math.prod(source.shape):
             return False  # it is not mostly zero
         for value in (g, total, *(node.saved or ())):
             if isinstance(value, Interceptor):
@@ -156,5 +153,5 @@ class _Pending:
         elif source not in self._writable:
             self.totals[source] = np.array(total, order="C")
         self._writable.add(source)
-        rule(g, node)(self.totals[source])
+        rule.apply(g, node)(self.totals[source])
         return True

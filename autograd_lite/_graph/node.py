@@ -6,7 +6,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autograd_lite._ops.op import Op, Options, Value
+
+# A graph is built and freed on every step. glibc would hand its memory back to the system each
+# time, and fault it in again, unless it has once seen a block this large come and go.
+np.empty(30 * 2**20, np.uint8)
 
 _next_order = itertools.count(0, -1).__next__
 
@@ -28,7 +34,7 @@ class Node:
         inputs: Per operand: its `Node`, a `Constant`, or the scalar itself.
         wanted: Per operand: whether it gets a gradient.
         saved: The operands, then the output, with None for those that no rule needs. The backward
-            pass drops the list; the rest stays, so that the graph can still be drawn.
+            pass drops them; the rest stays, so that the graph can still be drawn.
         shape, dtype: The output's; tuples of them if there are several outputs.
         order: Lower for later nodes, which is the order of the backward pass.
         owner: A weak reference to the tensor that receives `.grad`.
@@ -59,7 +65,7 @@ class Node:
         options: Options | None = None,
         inputs: Sequence[Any] = (),
         wanted: Sequence[bool] = (),
-        saved: list[Value] | None = None,
+        saved: Sequence[Value] | None = None,
         scope: Any = None,
     ) -> None:
         self.op = op

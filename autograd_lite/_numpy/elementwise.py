@@ -108,11 +108,6 @@ def _round(a: Value, decimals: int = 0, out: Any = None) -> Value:
     return mathematics.round_(a, decimals=decimals)
 
 
-@composes(np.fix)
-def _fix(x: Value, out: Any = None) -> Value:
-    return mathematics.trunc(x)
-
-
 @composes(np.clip)
 def _clip(
     a: Value, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None,

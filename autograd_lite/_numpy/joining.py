@@ -135,7 +135,8 @@ def _delete(arr: Value, obj: Any, axis: int | None = None) -> Value:
 
 @implements(np.array_split)
 def _array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
-    axis, cuts = normalize_axis_index(axis, ary.ndim), values_of(indices_or_sections).tolist()
+    axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
+    cuts = cuts if type(cuts) is int else values_of(cuts).tolist()
     if not isinstance(cuts, list):
         if cuts < 1:
             raise ValueError(f"split: the number of parts must be at least 1, not {cuts}.")

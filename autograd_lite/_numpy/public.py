@@ -9,9 +9,11 @@ from autograd_lite._ops import special
 from autograd_lite._tensor.overrides import OVERRIDES, call_override, refuse_pytorch_keywords
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 
+_ARRAYS = (Tensor, np.ndarray, np.generic)
+
 
 def _as_tensors(result: Any) -> Any:
-    if isinstance(result, Tensor | np.ndarray | np.generic):
+    if isinstance(result, _ARRAYS):
         return as_tensor(result)
     if isinstance(result, tuple | list):
         return getattr(result, "_make", type(result))(map(_as_tensors, result))

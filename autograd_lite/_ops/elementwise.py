@@ -65,7 +65,7 @@ tanh = Op("tanh", np.tanh, ELEMENTWISE, [lambda g, out: g * (1 - out * out)])
 
 @np.errstate(over="ignore")  # exp(1000) is infinite, and 1 / inf is the right answer
 def _sigmoid(x: Value) -> Value:
-    return 1 / (1 + np.exp(-1.0 * x))
+    return np.reciprocal(1.0 + np.exp(-1.0 * x))
 
 
 sigmoid = Op("sigmoid", _sigmoid, ELEMENTWISE, [lambda g, out: g * (out * (1 - out))])
@@ -139,9 +139,10 @@ imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j])
 def unless_zero(g: Value, product: Value) -> Value:
     """`zero_wins`, skipped for an array in which a quick look finds no NaN."""
     plain = isinstance(product, _PLAIN) and isinstance(g, _PLAIN)
-    if plain and product.size < 8192:  # a longer dot product would start BLAS's threads
-        flat = product.ravel("K")
-        if (total := flat.dot(flat)) == total and g.shape == product.shape:
+    if plain and 0 < product.size == g.size < 8192:
+        # argmax finds the first NaN if there is one, and is the quickest scan that NumPy has.
+        largest = product.item(product.argmax())
+        if largest == largest:
             return product
     return zero_wins(g, product)
 

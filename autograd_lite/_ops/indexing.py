@@ -54,11 +54,17 @@ def _add_to_slice(g: np.ndarray, key: Key) -> Callable[[np.ndarray], None]:
     return add
 
 
+def _slice_rule(g: Value, key: Key, x_shape: Shape) -> Value:
+    if g.shape == x_shape and all(type(entry) is slice for entry in key):  # at most a flip
+        return slice_(g, key=key)
+    return unslice(g, key=key, shape=x_shape)
+
+
 slice_ = Op(
     "slice",
     lambda x, key: x[key],
     LINEAR,
-    [lambda g, key, x_shape: unslice(g, key=key, shape=x_shape)],
+    [_slice_rule],
     formula="{x}[{key}]",
     batch=lambda x, key: slice_(x, key=(slice(None), *key)),
     accumulate=_add_to_slice,

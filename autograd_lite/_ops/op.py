@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from autograd_lite.errors import ShapeError
 
@@ -69,10 +70,10 @@ class Rule:
         self.saves += [-1] * ("out" in names)
         self.saves_all = "operands" in names
 
-    def __call__(self, g: Value, node: Any) -> Value:
+    def apply(self, g: Value, node: Any) -> Value:
         getters = self.getters
-        if len(getters) < 2:  # most rules, and twice as fast
-            return self.function(g, getters[0](node)) if getters else self.function(g)
+        if len(getters) == 1:  # most rules, and twice as fast
+            return self.function(g, getters[0](node))
         return self.function(g, *[get(node) for get in getters])
 
 
@@ -162,6 +163,7 @@ class Op:
         self.view = view
         self.effectful = effectful
         self.effort = effort
+        self._needs: dict[int, Any] = {}
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
@@ -175,7 +177,7 @@ class Op:
     def run(self, arrays: Sequence[Value], options: Options) -> Value:
         """Compute on plain arrays."""
         for x in arrays:
-            if type(x) is np.ndarray and x.size * self.effort >= LARGE:
+            if type(x) is ndarray and x.size * self.effort >= LARGE:
                 if (out := accelerator().forward(self, arrays, options)) is not None:
                     return out
                 break
@@ -184,6 +186,27 @@ class Op:
         except ValueError:
             self.check_shapes(arrays, options)
             raise
+
+    def needs(self, tracked: int) -> tuple[tuple[bool, ...], tuple[int, ...], Any]:
+        """What a node keeps, given one bit per tracked operand and a leading 1 after the last.
+
+        That is: which operands get a gradient (empty if none does), the positions in `saved` that
+        their rules read, and a blank `saved`.
+        """
+        if tracked in self._needs:
+            return self._needs[tracked]
+        count = tracked.bit_length() - 1
+        flags = f"{tracked:b}"[:0:-1] if self.differentiable else ""
+        rules = [
+            (self.backward or self.rules[i]) if on == "1" else None for i, on in enumerate(flags)
+        ]
+        needed = {position for rule in rules if rule for position in rule.saves}
+        if any(rules) and self.backward and self.backward.saves_all:
+            needed.update(range(count))
+        found = tuple(map(bool, rules)) * any(rules), tuple(needed), (None,) * (count + 1)
+        if count <= 8:
+            self._needs[tracked] = found
+        return found
 
     def check_shapes(self, operands: Sequence[Value], options: Options) -> None:
         """Raise a `ShapeError` if `hint` finds fault with the operands' shapes."""

@@ -68,6 +68,8 @@ argmin = _first_position(min_)
 def sum_to_shape(x: Value, shape: Shape) -> Value:
     """Undo broadcasting: add up `x` over the axes that `shape` lacks or has as 1."""
     extra = x.ndim - len(shape)
+    if extra > 0 and x.shape[extra:] == shape:  # as for a bias
+        return sum_(x, axis=tuple(range(extra)), keepdims=False)
     if extra >= 0:
         stretched = [i for i, size in enumerate(shape, extra) if size == 1 and x.shape[i] != 1]
         if extra or stretched:

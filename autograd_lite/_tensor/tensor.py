@@ -22,7 +22,7 @@ from autograd_lite._graph.mode import mode, next_level, setting
 from autograd_lite._graph.node import OUTPUT, Constant, Node
 from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
-from autograd_lite._ops.shapes import concatenate
+from autograd_lite._ops.shapes import concatenate, reshape
 from autograd_lite._tensor.methods import ArrayMethods
 from autograd_lite._tensor.overrides import OVERRIDES
 from autograd_lite._tensor.views import View
@@ -433,83 +433,80 @@ class Reverse(Trace):
         return node is not None and not node.freed and self.level > mode.paused
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        values, tracked, plain = [], False, True
+        values, inputs = [], []
+        tracked, bit = 0, 1  # one bit per operand
+        plain = live = True  # no operand is of a lower level; each is a scalar or has a live node
         for x in operands:
+            source = x
             if isinstance(x, Tensor):
                 if x._trace is self:
-                    tracked = tracked or x._node is not None
-                    x = x._data
-                plain = plain and type(x) is ndarray
+                    x, source = x._data, x._node
+                if source is None or source is x:
+                    live = False
+                else:
+                    tracked |= bit
+                    if source.saved is None and source.op is not None:
+                        live = False
+                if type(x) is not ndarray:
+                    plain = False
+            elif type(x) is ndarray:
+                live = False
             values.append(x)
+            inputs.append(source)
+            bit += bit
         if not plain:
             out = apply(op, values, options)
         elif type(out := op.run(values, options)) is not ndarray:
             out = tuple(map(np.asarray, out)) if op.multiple else np.asarray(out)
+
         node = None
-        if tracked and op.differentiable and self.level > mode.paused:
-            node = self._record(op, operands, values, options, out)
+        if tracked and self.level > mode.paused and (op.multiple or out.dtype.kind in "fc"):
+            wanted, needed, saved = op.needs(tracked | bit)
+            if needed:
+                saved = list(saved)
+                for position in needed:
+                    if position < 0:
+                        saved[position] = out
+                    else:  # the caller can still change what we did not unwrap
+                        x = values[position]
+                        saved[position] = snapshot(x) if x is operands[position] else x
+            if wanted:
+                sources = tuple(inputs if live else map(_source, operands, inputs))
+                shape, dtype = _signatures(out) if op.multiple else (out.shape, out.dtype)
+                node = Node(shape, dtype, op, options, sources, wanted, saved, mode.scope)
         if mode.observers and plain:
             for observer in mode.observers:
                 observer.forward(op, values, options, out, node)
-        if not op.multiple:
-            return self._result(out, node)
-        return tuple(
-            self._result(
-                part,
-                Node(part.shape, part.dtype, OUTPUT, {"index": i}, (node,), (True,), [], node.scope)
-                if node and part.dtype.kind in "fc"
-                else None,
-            )
-            for i, part in enumerate(out)
-        )
-
-    def _result(self, out: Value, node: Node | None) -> Tensor:
-        if node is None:
-            return TAPE.tensor(out) if self is TAPE else wrap(out)
+        if op.multiple:
+            return tuple([self._output(node, i, part) for i, part in enumerate(out)])
+        if node is None and self is not TAPE:
+            return wrap(out)
         tensor = self.tensor(out, node)
-        node.owner = ref(tensor)
+        if node is not None:
+            node.owner = ref(tensor)
         return tensor
 
-    def _record(
-        self, op: Op, operands: Sequence[Value], values: list[Value], options: Options, out: Value
-    ) -> Node | None:
-        if op.multiple:
-            shape, dtype = tuple(part.shape for part in out), tuple(part.dtype for part in out)
-        elif (dtype := out.dtype).kind in "fc":
-            shape = out.shape
-        else:
-            return None
-        inputs, wanted = [], []
-        saved: list[Value] = [None] * (len(operands) + 1)
-        needed: list[int] = []
-        for position, x in enumerate(operands):
-            rule = None
-            if isinstance(x, Tensor):
-                source = x._node if x._trace is self else None
-                if source is None:
-                    x = Constant(x, x._name, ref(x))
-                else:
-                    x = source if source.saved is not None or source.op is None else source.stub()
-                    rule = op.backward or op.rules[position]
-            elif type(x) is ndarray:
-                x = Constant(x, None, ref(x))
-            else:
-                saved[position] = x
-            inputs.append(x)
-            wanted.append(rule is not None)
-            if rule is not None:
-                needed += rule.saves
-        if True not in wanted:
-            return None
-        if op.backward and op.backward.saves_all:
-            needed += range(len(operands))
-        for position in needed:
-            if position == -1:
-                saved[-1] = out
-            elif saved[position] is None:
-                value = values[position]  # the caller can still change what we did not unwrap
-                saved[position] = snapshot(value) if value is operands[position] else value
-        return Node(shape, dtype, op, options, inputs, wanted, saved, mode.scope)
+    def _output(self, node: Node | None, index: int, out: Value) -> Tensor:
+        """One of an operation's several results."""
+        if node is None or out.dtype.kind not in "fc":
+            return TAPE.tensor(out) if self is TAPE else wrap(out)
+        tensor = self.tensor(out)
+        options = {"index": index}
+        tensor._adopt(Node(out.shape, out.dtype, OUTPUT, options, (node,), (True,), [], node.scope))
+        return tensor
+
+
+def _source(operand: Value, node: Any) -> Any:
+    """What a new node keeps of an operand. `node` is its node, if it is tracked."""
+    if type(node) is Node:
+        return node.stub() if node.freed else node
+    if isinstance(operand, Tensor):
+        return Constant(operand, operand._name, ref(operand))
+    return Constant(operand, None, ref(operand)) if type(operand) is ndarray else operand
+
+
+def _signatures(parts: Sequence[Value]) -> tuple[Any, Any]:
+    return tuple(part.shape for part in parts), tuple(part.dtype for part in parts)
 
 
 TAPE = Reverse(level=0)
@@ -518,27 +515,28 @@ _new = object.__new__
 
 def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
     """Apply a primitive to operands of which at least one is a tensor."""
-    top, layout, ready = None, None, []
-    recording = mode.recorder is not None
+    top: Trace = TAPE
+    layout, ready = None, operands
+    ordinary = mode.recorder is None  # then most operations need no preparation
     for x in operands:
         if isinstance(x, Tensor):
-            trace = x._trace
-            if recording or trace is not TAPE or x._view is not None:
-                x = x._current()
-                trace = x._trace
-            if top is None or trace.level > top.level:
-                top = trace
+            view = x._view
+            if x._trace is not TAPE or (view is not None and view[0]._data is not view[1]):
+                ordinary = False
             layout = layout or x._layout
-        elif type(x) is not ndarray and type(x) not in SCALARS and not isinstance(x, np.generic):
-            x = as_array(x)
-        ready.append(x)
-    assert top is not None
+        elif type(x) not in _PLAIN:
+            ordinary = False
+    if not ordinary:
+        ready = [_prepared(x) for x in operands]
+        top = max([x._trace for x in ready if isinstance(x, Tensor)], key=_LEVEL)
     result = top.apply(op, ready, options)
     if op.view:
         if result._data.shape or op.name != "slice":  # x[0] of a vector is a copy in NumPy
             base, paused = ready[0], mode.paused
             root, seen, path, before = base._view or (base, base._data, None, paused)
-            if path and base._view.is_copy():  # then it is the root of its own views
+            if (
+                path and path[1] is reshape and base._view.is_copy()
+            ):  # then it is the root of its own views
                 base._view, root, seen, path, before = None, base, base._data, None, paused
             result._view = _new_view(
                 View, (root, seen, [path, op, options, None], max(before, paused))
@@ -552,6 +550,16 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
     return result
 
 
+def _prepared(operand: Value) -> Value:
+    if isinstance(operand, Tensor):
+        return operand._current()
+    return (
+        operand if type(operand) in _PLAIN or isinstance(operand, np.generic) else as_array(operand)
+    )
+
+
+_PLAIN = frozenset((ndarray, *SCALARS, np.float32, np.float64))
+_LEVEL = operator.attrgetter("level")
 _new_view = tuple.__new__
 Tensor._intercept = staticmethod(apply)  # type: ignore[method-assign]
 
@@ -578,7 +586,9 @@ def wrap(value: Value) -> Tensor:
 
 def as_tensor(value: Any) -> Tensor:
     """A tensor as it is, or a copy of anything else."""
-    return wrap(value) if isinstance(value, Tensor) else Tensor(value)
+    if isinstance(value, Tensor):
+        return value if value._trace.level >= 0 else wrap(value)
+    return Tensor(value)
 
 
 def as_value(value: Any) -> Value:

@@ -70,8 +70,8 @@ def _elementwise(op: Op, node: Node, position: int, tangent: Value) -> Value:
     assert rule is not None
     tangent = cast(tangent, node.dtype)
     if not rule.saves:
-        return rule(tangent, node)
-    return _times(rule(np.ones((), node.dtype), node), tangent)
+        return rule.apply(tangent, node)
+    return _times(rule.apply(np.ones((), node.dtype), node), tangent)
 
 
 def _reduction(node: Node, tangent: Value) -> Value:

@@ -164,10 +164,8 @@ def test_winograd_leaves_infinities_as_they_are(monkeypatch):
     assert np.isinf(z).sum() == 9 * 32
 
 
-def test_large_eager_indexing_and_fourier_transforms():
+def test_large_eager_indexing():
     x = np.random.default_rng(0).standard_normal((400, 401))
-    for axis in (0, 1):
-        np.testing.assert_allclose(np.fft.rfft(ag.Tensor(x), axis=axis), np.fft.rfft(x, axis=axis))
     np.testing.assert_array_equal(ag.Tensor(x)[np.arange(-400, 0)], x)
     with pytest.raises(IndexError, match="index 400 is out of bounds"):
         ag.Tensor(x)[np.arange(1, 401)]

@@ -128,7 +128,7 @@ ELEMENTWISE = [
     *_each("special.#(u)", "logit erfinv erfcinv ndtri"),
     *_each("special.#(p, u)", "xlogy xlog1py rel_entr beta betaln"),
     *_rows("""
-    np.arccosh(1 + p) ;; np.sinc(x - x[0, 0]) ;; np.i0(9 * p) ;; np.round(x, 1) ;; np.fix(x)
+    np.arccosh(1 + p) ;; np.sinc(x - x[0, 0]) ;; np.i0(9 * p) ;; np.round(x, 1)
     np.ldexp(x, labels) ;; np.heaviside(mask * 1.0, x) ;; np.nextafter(x, 9) ;; np.signbit(x)
     np.nan_to_num(gaps) ;; np.nan_to_num(np.where(mask, x, -np.inf), neginf=-3) ;; np.isnan(gaps)
     np.clip(x, -0.5, 0.5) ;; np.clip(x, v, w) ;; np.clip(x, None, s) ;; x.clip(min=0)

@@ -22,7 +22,8 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     Tensor([[11.5]])
     """
     x, w = as_value(input), weight if isinstance(weight, Tensor) else Tensor(weight)
-    if w.ndim != 2 or x.shape[-1:] != w.shape[1:]:
+    shape = w.shape
+    if len(shape) != 2 or x.shape[-1:] != shape[1:]:
         raise ShapeError(
             f"linear: the input {x.shape} must end in the `in` of the (out, in) weight {w.shape}. "
             "Check the layer's in_features, or flatten the input first."
@@ -30,7 +31,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     if bias is None:
         return layers.linear(x, w)
     b = as_value(bias)
-    if b.shape != w.shape[:1]:
+    if b.shape != shape[:1]:
         raise ShapeError(f"linear: the bias has shape {b.shape}, but must be {w.shape[:1]}.")
     return layers.affine(x, w, b)
 
