@@ -5,14 +5,19 @@ the tile before it is stored.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
 from autograd_lite._compile.codegen.body import Cursor, Visit, evaluate, for_each_unit, walk
 from autograd_lite._compile.codegen.builder import POINTER, Function, Val
 from autograd_lite._compile.codegen.copies import copy_block
-from autograd_lite._compile.codegen.prefetch import LINE, find_stream, prefetch_tile
+from autograd_lite._compile.codegen.prefetch import (
+    LINE,
+    distant_operands,
+    find_stream,
+    prefetch_points,
+)
 from autograd_lite._compile.spec import Spec
 from autograd_lite._compile.tiling import chunk_size
 from autograd_lite._ops.op import Shape
@@ -38,7 +43,6 @@ def generate(fn: Function, spec: Spec) -> None:
             range(0, n, lanes if axis == vector else 1) for axis, n in enumerate(extents[:kept])
         ]
         points = list(product(*starts))
-        prefetch_tile(spec, cursor, points, factors)
         for stream in streams:
             ahead = [0] * kept + list(_dense_steps(depth, range(len(depth)), stream.rate))
             ahead[-1] = -(-ahead[-1] // lanes) if spec.across else ahead[-1]
@@ -49,7 +53,7 @@ def generate(fn: Function, spec: Spec) -> None:
 
         def multiply_add(pair: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
             loaded: dict[tuple[int, int, int], Val] = {}
-            for stream, pointer in zip(streams, pair.pointers[2:], strict=True):
+            for stream, pointer in zip(streams, pair.pointers[2:], strict=False):
                 for offset in range(0, stream.rate, LINE):
                     pointer.plus(offset).prefetch(level=2)
 
@@ -70,7 +74,8 @@ def generate(fn: Function, spec: Spec) -> None:
             ]
 
         zeros = [fn.constant(0, dtype, lanes)] * len(points)
-        totals = _sum_in_blocks(fn, spec, pair, vector, multiply_add, zeros)
+        pair, add_up = _with_body_prefetched(fn, spec, cursor, pair, points, multiply_add)
+        totals = _sum_in_blocks(fn, spec, pair, vector, add_up, zeros)
         if spec.across or len(spec.body) > _LONGEST_UNROLLED_BODY:
             _finish_in_a_loop(
                 fn, spec, cursor, extents[:kept], _summed(totals) if spec.across else totals
@@ -84,14 +89,52 @@ def generate(fn: Function, spec: Spec) -> None:
     for_each_unit(fn, spec, block)
 
 
+AddUp = Callable[[Cursor, list[tuple[int, int]], Sequence[Val]], Sequence[Val]]
+"""Adds the products over some (axis, size) loops to a tile's sums."""
+
+
+def _with_body_prefetched(
+    fn: Function, spec: Spec, cursor: Cursor, pair: Cursor, points: list[Shape], multiply_add: Visit
+) -> tuple[Cursor, AddUp]:
+    """The summed loops, which meanwhile request what the body will load and store for the tile.
+
+    They ask for one row at a time where they can: a burst of requests would stall them.
+    """
+    kept, last = spec.summed.index(True), len(spec.sizes) - 1
+    vector = (last if spec.across else kept - 1, spec.lanes)
+    factors = next(line.detail for line in spec.body if line.op == "contract")
+    distant = distant_operands(spec, cursor, factors)
+    written = {line.detail for line in spec.body if line.op == "store"}
+    tiled = [axis for axis in range(kept - 1) if points[-1][axis]]
+    gap = spec.sizes[last] // (points[-1][tiled[0]] + 1) if len(tiled) == 1 else 0
+    gap = min(gap, _BLOCK)
+    if not distant or spec.across or kept < last or gap < 8:
+        for operand in distant:
+            prefetch_points(
+                cursor.pointers[operand], cursor.steps[operand], points, operand in written
+            )
+        return pair, lambda pair, axes, sums: walk(fn, pair, axes, vector, multiply_add, sums)
+    row = [point for point in points if not point[tiled[0]]]
+    for operand in distant:
+        steps = (0,) * last + (-(-cursor.steps[operand][tiled[0]] // gap),)
+        pair = pair.plus(cursor.pointers[operand], steps, cursor.dtypes[operand])
+
+    def stretch(pair: Cursor, count: int, sums: Sequence[Val]) -> Sequence[Val]:
+        for operand, pointer in zip(distant, pair.pointers[-len(distant) :], strict=True):
+            prefetch_points(pointer, cursor.steps[operand], row, operand in written)
+        return walk(fn, pair, [(last, count)], vector, multiply_add, sums)
+
+    return pair, lambda pair, axes, sums: walk(fn, pair, axes, (last, gap), stretch, sums)
+
+
 def _sum_in_blocks(
-    fn: Function, spec: Spec, pair: Cursor, vector: int, multiply_add: Visit, zeros: list[Val]
+    fn: Function, spec: Spec, pair: Cursor, vector: int, add_up: AddUp, zeros: list[Val]
 ) -> Sequence[Val]:
     """Run the summed loops. A long sum restarts from zero now and then, for accuracy."""
     depth, lanes = list(enumerate(spec.sizes))[spec.summed.index(True) :], spec.lanes
     steps = [-(-size // lanes) if axis == vector else size for axis, size in depth]
     if math.prod(steps) <= 2 * _BLOCK:
-        return walk(fn, pair, depth, (vector, lanes), multiply_add, zeros)
+        return add_up(pair, depth, zeros)
     level = next(i for i in range(len(steps)) if math.prod(steps[i + 1 :]) <= _BLOCK)
     axis = depth[level][0]
     chunk = chunk_size(steps[level], _BLOCK // math.prod(steps[level + 1 :]))
@@ -101,7 +144,7 @@ def _sum_in_blocks(
 
     def block(pair: Cursor, count: int, _: Any) -> None:
         inner = [(axis, count), *depth[level + 1 :]]
-        sums = walk(fn, pair, inner, (vector, lanes), multiply_add, zeros)
+        sums = add_up(pair, inner, zeros)
         for place, total in zip(places, sums, strict=True):
             place.store(place.load(total.dtype, lanes) + total)
 

@@ -19,14 +19,16 @@ def _span(sizes: Sequence[int], steps: Shape) -> int:
     return sum((size - 1) * abs(step) for size, step in zip(sizes, steps, strict=True))
 
 
-def prefetch_tile(spec: Spec, cursor: Cursor, points: Sequence[Shape], factors: Shape) -> None:
-    """Request what the body will load and store for this tile, while the sums are running."""
-    written = {line.detail for line in spec.body if line.op == "store"}
-    for operand, (pointer, steps) in enumerate(zip(cursor.pointers, cursor.steps, strict=True)):
-        if operand not in factors and _span(spec.sizes, steps) >= _CACHED // 8:
-            offsets = {sum(map(int.__mul__, point, steps)) // LINE for point in points}
-            for line in sorted(offsets):
-                pointer.plus(line * LINE).prefetch(write=operand in written)
+def distant_operands(spec: Spec, cursor: Cursor, factors: Shape) -> list[int]:
+    """The operands of a contraction's body that are too large to be in the nearest cache."""
+    spans = enumerate(_span(spec.sizes, steps) for steps in cursor.steps)
+    return [operand for operand, span in spans if operand not in factors and span >= _CACHED // 8]
+
+
+def prefetch_points(pointer: Val, steps: Shape, points: Sequence[Shape], write: bool) -> None:
+    """Request each cache line in which one of a tile's vectors starts."""
+    for line in sorted({sum(map(int.__mul__, point, steps)) // LINE for point in points}):
+        pointer.plus(line * LINE).prefetch(write)
 
 
 def prefetch_ahead(spec: Spec, cursor: Cursor) -> None:
