@@ -2,24 +2,24 @@
 
 import bisect
 from collections import defaultdict
+from itertools import chain
 from typing import NamedTuple
 
+from autograd_lite._compile.in_place import Task
 from autograd_lite._compile.kernel import Fallback
 from autograd_lite._compile.layout import Buffer
 from autograd_lite._compile.schedule import Phase, Reach
 
 ALIGNMENT = 64
+_PAGE = 4096
 
 
 class Place(NamedTuple):
-    """An offset into the arena, in bytes.
-
-    A buffer of which each part of one phase makes and uses only its own share needs just one share
-    per thread, which then stays in that thread's cache. `share` is that share's size, or 0.
-    """
+    """Bytes from the start of the arena: offset + thread * per_thread + part * per_part."""
 
     offset: int
-    share: int = 0
+    per_thread: int = 0
+    per_part: int = 0
 
 
 def aligned(nbytes: int) -> int:
@@ -56,46 +56,78 @@ class _Arena:
         self.gaps.insert(at, (offset, nbytes))
 
 
+def _shares(stages: list[Phase | Fallback], threads: int) -> dict[Buffer, int]:
+    """The buffers of which each part touches only its own share, with the number of parts.
+
+    With more parts than threads that must all happen in one phase, so that a thread needs room for
+    just one share, which then stays in its cache.
+    """
+    uses: dict[Buffer, list[int]] = defaultdict(list)
+    for stage in stages:
+        if isinstance(stage, Fallback):
+            uses.update({buffer: [0, 0] for buffer in (*stage.reads(), *stage.writes())})
+            continue
+        for buffer in {**stage.read, **stage.written}:
+            uses[buffer].append(stage.parts if stage.reaches(buffer) == {Reach.OWN} else 0)
+    return {
+        buffer: parts[0]
+        for buffer, parts in uses.items()
+        if all(parts) and (len(parts) == 1 or set(parts) == {threads})
+    }
+
+
 def allocate(
     stages: list[Phase | Fallback], threads: int, start: int
 ) -> tuple[dict[Buffer, Place], int]:
-    """The place of each scratch buffer, from `start` on, and the arena's size."""
-    last_use: dict[Buffer, tuple[object, object]] = {}
-    for stage in stages:
-        for task in stage.nests if isinstance(stage, Phase) else [stage]:
-            last_use.update(dict.fromkeys([*task.reads(), *task.writes()], (stage, task)))
-    arena, places = _Arena(start), dict[Buffer, Place]()
-    extents: dict[Buffer, int] = {}
-    for stage in stages:
-        # Other parts may still be behind, so within a phase a buffer's memory passes only to
-        # one that the parts divide up in the same way.
-        spare: dict[object, list[Buffer]] = defaultdict(list)
-        for task in stage.nests if isinstance(stage, Phase) else [stage]:
-            for buffer in task.writes():
-                if buffer.slot is not None or buffer in places:
-                    continue
-                share = 0
-                if isinstance(stage, Phase) and stage.parts > threads:
-                    local = last_use[buffer][0] is stage and stage.reaches(buffer) == {Reach.OWN}
-                    share = buffer.nbytes // stage.parts * local
+    """The place of each scratch buffer, from `start` on, and the arena's size.
+
+    Shares go in a private region per thread. Next to each other, the processor's prefetching would
+    keep pulling one thread's lines into another's cache.
+    """
+    tasks = [(stage, stage.nests if isinstance(stage, Phase) else [stage]) for stage in stages]
+    last_use = {x: task for _, group in tasks for task in group for x in _scratch(task)}
+    shares = _shares(stages, threads)
+    common, private = _Arena(start), _Arena(0)
+    blocks: dict[Buffer, tuple[int, int]] = {}  # (offset, bytes)
+    for stage, group in tasks:
+        # Other parts may still be behind, so within a phase common memory passes only to a buffer
+        # that the parts divide up in the same way.
+        spare: dict[object, list[tuple[int, int]]] = defaultdict(list)
+        for task in group:
+            for buffer in [x for x in _scratch(task) if x not in blocks]:
                 # The extra line keeps buffers of a round size from competing for cache sets.
-                extents[buffer] = (threads * aligned(share) or aligned(buffer.nbytes)) + ALIGNMENT
-                kind = _division(stage, buffer, share)
-                offset = places[spare[kind].pop()].offset if kind and spare[kind] else None
-                places[buffer] = Place(
-                    arena.take(extents[buffer]) if offset is None else offset, share
-                )
-            for buffer in dict.fromkeys([*task.reads(), *task.writes()]):
-                if buffer.slot is None and last_use[buffer][1] is task:
-                    spare[_division(stage, buffer, places[buffer].share)].append(buffer)
-        for buffers in spare.values():
-            for buffer in buffers:
-                arena.give_back(places[buffer].offset, extents[buffer])
-    return places, arena.size
+                nbytes = aligned(buffer.nbytes // shares.get(buffer, 1)) + ALIGNMENT
+                if buffer in shares:
+                    blocks[buffer] = private.take(nbytes), nbytes
+                elif (kind := _division(stage, buffer)) and spare[kind]:
+                    blocks[buffer] = spare[kind].pop()
+                else:
+                    blocks[buffer] = common.take(nbytes), nbytes
+            for buffer in [x for x in _scratch(task) if last_use[x] is task]:
+                if buffer in shares:
+                    private.give_back(*blocks[buffer])
+                else:
+                    spare[_division(stage, buffer)].append(blocks[buffer])
+        for block in chain.from_iterable(spare.values()):
+            common.give_back(*block)
+
+    region = private.size and private.size + 2 * _PAGE
+
+    def place(buffer: Buffer) -> Place:
+        if buffer not in shares:
+            return Place(blocks[buffer][0])
+        offset, share = common.size + blocks[buffer][0], buffer.nbytes // shares[buffer]
+        if shares[buffer] == threads:
+            return Place(offset, 0, region - share)
+        return Place(offset, region, -share)
+
+    return {buffer: place(buffer) for buffer in blocks}, common.size + threads * region
 
 
-def _division(stage: Phase | Fallback, buffer: Buffer, share: int) -> object:
-    reaches = stage.reaches(buffer) if isinstance(stage, Phase) else set()
-    return (
-        (*reaches, buffer.nbytes, share) if len(reaches) == 1 and Reach.ANY not in reaches else None
-    )
+def _scratch(task: Task) -> list[Buffer]:
+    return [x for x in dict.fromkeys([*task.writes(), *task.reads()]) if x.slot is None]
+
+
+def _division(stage: Phase | Fallback, buffer: Buffer) -> object:
+    reaches = stage.reaches(buffer) if isinstance(stage, Phase) else {Reach.ANY}
+    return (*reaches, buffer.nbytes) if reaches in ({Reach.OWN}, {Reach.FIRST}) else None

@@ -119,8 +119,8 @@ def _compile(program: Program, request: Request) -> Plan:
         offset *= buffer.dtype.itemsize
         if buffer.slot is not None:
             return Address(buffer.slot, offset)
-        start, share = places.get(buffer, (0, 0))  # an empty buffer has no place
-        return Address(ARENA, start + offset, aligned(share), -share)
+        start, per_thread, per_part = places[buffer]
+        return Address(ARENA, start + offset, per_thread, per_part)
 
     def strided(view: View) -> Strided:
         strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
