@@ -6,7 +6,7 @@ import numpy as np
 
 from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
 from autograd_lite._ops.mathematics import expm1
-from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, GENERAL, Op, Shape, Value, shape_of
+from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, GENERAL, LINEAR, Op, Shape, Value, shape_of
 from autograd_lite._ops.products import as_rows
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.softmax import Axes, log_softmax, softmax
@@ -199,6 +199,21 @@ cross_entropy = Op(
     GENERAL,
     [_cross_entropy_rule, None],
     operands="logits labels",
+    composite=True,
+)
+
+
+def _counted(labels: Value, dtype: np.dtype) -> Value:
+    return sum_((labels >= 0).astype(dtype), axis=tuple(range(labels.ndim)), keepdims=False)
+
+
+# The mean of those losses over the rows whose label is not negative.
+labelled_mean = Op(
+    "mean",
+    lambda x, labels: x.sum() / _counted(labels, x.dtype),
+    LINEAR,
+    [lambda g, labels: g / _counted(labels, g.dtype), None],
+    operands="x labels",
     composite=True,
 )
 

@@ -170,7 +170,7 @@ class Op:
 
     def __call__(self, *operands: Value, **options: Any) -> Value:
         for operand in operands:
-            if isinstance(operand, Interceptor):
+            if type(operand) is not ndarray and isinstance(operand, Interceptor):
                 return operand._intercept(self, operands, options)
         return self.run(operands, options)
 
@@ -182,7 +182,7 @@ class Op:
                     return out
                 break
         try:
-            return self.forward(*arrays, **options)
+            return self.forward(*arrays, **options) if options else self.forward(*arrays)
         except ValueError:
             self.check_shapes(arrays, options)
             raise

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import exp, isfinite, log, stop_gradient, where
+from autograd_lite._ops.elementwise import exp, log, stop_gradient, where
 from autograd_lite._ops.op import GENERAL, REDUCTION, Op, Value
 from autograd_lite._ops.reductions import max_, reduced_shape, sum_
 
@@ -18,7 +18,7 @@ def _peak(x: Value, axis: Axes) -> Value:
     if x.size == 0:
         return _total(x, axis)
     peak = max_(stop_gradient(x), axis=axis, keepdims=True)
-    return where(isfinite(peak), peak, 0)
+    return np.where(np.isfinite(peak), peak, 0)
 
 
 def _softmax(x: Value, axis: Axes) -> Value:

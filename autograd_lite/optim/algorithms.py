@@ -1,6 +1,6 @@
 """SGD, Adam, AdamW and RMSprop. Each update is one operation, which compiles to one loop."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.optim.optimizer import Optimizer, ParamGroup, State, is_on, update_with
 
+_NUMPY = (np.generic, np.ndarray)  # as settings, these would widen float32 arithmetic
 Values = tuple[Value, ...]
 
 
@@ -110,37 +111,36 @@ _rmsprop_update = Op("rmsprop", _rmsprop, composite=True, multiple=True)
 
 
 class _Fused(Optimizer):
-    def _run(
-        self,
-        op: Op,
-        p: Tensor,
-        g: Tensor,
-        state: State,
-        group: ParamGroup,
-        *more: Any,
-        **flags: bool,
-    ) -> None:
-        if len(state) != len(names := self.state_names(group)) + bool(names):
-            state = self._resized(p, group)
-        if p.dtype.kind == "c" and op is not _sgd_update:
-            raise UnsupportedError(
-                f"{type(self).__name__} cannot train a complex parameter. Use SGD, or keep the "
-                "real and imaginary parts as two parameters."
-            )
-        settings = [_number(x) for x in (group["lr"], group["weight_decay"], *more)]
-        flags.update(decay=is_on(settings[1]), maximize=bool(group["maximize"]))
-        update_with(op, (p, g, *settings, *state.values()), flags, (p, *state.values()))
+    """An optimizer whose update of one parameter is one operation."""
+
+    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
+        """The operation, its settings after the rate and the weight decay, and its flags."""
+        raise NotImplementedError
+
+    def updater(self, group: ParamGroup) -> Callable[[Tensor, Tensor], None]:
+        op, more, flags = self._recipe(group)
+        given, names = (group["lr"], group["weight_decay"], *more), self.state_names(group)
+        settings = [x.item() if isinstance(x, _NUMPY) else x for x in given]
+        flags["decay"], flags["maximize"] = is_on(settings[1]), bool(group["maximize"])
+        count = len(names) + bool(names)
+
+        def update(p: Tensor, g: Tensor) -> None:
+            if op is not _sgd_update and p.dtype.kind == "c":
+                raise UnsupportedError(
+                    f"{type(self).__name__} cannot train a complex parameter. Use SGD, or keep "
+                    "the real and imaginary parts as two parameters."
+                )
+            state = self.state[p]
+            kept = (state if len(state) == count else self._resized(p, group)).values()
+            update_with(op, (p, g, *settings, *kept), flags, (p, *kept))
+
+        return update
 
     def _resized(self, param: Tensor, group: ParamGroup) -> State:
         """The state after a setting such as `momentum` has been switched on or off."""
         earlier, blank = self.state[param], self._blank_state(param, group)
         self.state[param] = {name: earlier.get(name, zeros) for name, zeros in blank.items()}
         return self.state[param]
-
-
-def _number(setting: Any) -> Value:
-    """A setting that does not widen float32 arithmetic, as np.float64 would."""
-    return setting if isinstance(setting, Tensor) else float(setting)
 
 
 class SGD(_Fused):
@@ -176,10 +176,10 @@ class SGD(_Fused):
     def state_names(self, group: ParamGroup) -> tuple[str, ...]:
         return ("momentum_buffer",) * is_on(group["momentum"])
 
-    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         settings = group["momentum"], group["dampening"]
         flags = {"nesterov": bool(group["nesterov"]), "damped": is_on(group["dampening"])}
-        self._run(_sgd_update, param, grad, state, group, *settings, **flags)
+        return _sgd_update, settings, flags
 
     def state_dict(self) -> dict[str, Any]:
         saved = super().state_dict()
@@ -223,9 +223,9 @@ class Adam(_Fused):
     def state_names(self, group: ParamGroup) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * bool(group["amsgrad"])
 
-    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         settings, decoupled = (*group["betas"], group["eps"]), bool(group["decoupled_weight_decay"])
-        self._run(_adam_update, param, grad, state, group, *settings, decoupled=decoupled)
+        return _adam_update, settings, {"decoupled": decoupled}
 
 
 class AdamW(Adam):
@@ -269,9 +269,9 @@ class RMSprop(_Fused):
         mean = ("grad_avg",) * bool(group["centered"])
         return ("square_avg", *mean) + ("momentum_buffer",) * is_on(group["momentum"])
 
-    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
+    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         settings, centered = (
             (group["momentum"], group["alpha"], group["eps"]),
             bool(group["centered"]),
         )
-        self._run(_rmsprop_update, param, grad, state, group, *settings, centered=centered)
+        return _rmsprop_update, settings, {"centered": centered}

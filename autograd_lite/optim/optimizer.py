@@ -40,7 +40,7 @@ def update_with(
 
 
 class Optimizer:
-    """Updates parameters from their gradients. A subclass defines `update` and `state_names`.
+    """Updates parameters from their gradients. A subclass defines `updater` and `state_names`.
 
     Args:
         params: Tensors, or groups: dicts with "params" and the settings that differ for them.
@@ -74,9 +74,12 @@ class Optimizer:
         """The tensors of each parameter's shape that the group's updates keep."""
         return ()
 
-    def update(self, param: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        """Change one parameter and its state. state["step"] counts its updates, if it has state."""
-        raise UnsupportedError(f"{type(self).__name__} defines neither update() nor step().")
+    def updater(self, group: ParamGroup) -> Callable[[Tensor, Tensor], None]:
+        """A function of (parameter, gradient) that changes one of the group's and its `state`.
+
+        state["step"] counts a parameter's updates, if it has state.
+        """
+        raise UnsupportedError(f"{type(self).__name__} defines neither updater() nor step().")
 
     def check(self, group: Mapping[str, Any]) -> None:
         """Raise if a setting makes no sense."""
@@ -130,9 +133,10 @@ class Optimizer:
         loss = None if closure is None else enable_grad()(closure)()
         with no_grad():
             for group in self.param_groups:
+                update = self.updater(group)
                 for param in group["params"]:
                     if (grad := param.grad) is not None:
-                        self.update(param, grad, self.state[param], group)
+                        update(param, grad)
         return loss
 
     def state_dict(self) -> dict[str, Any]:

@@ -142,7 +142,10 @@ def cross_entropy(
         y = y * (1 - label_smoothing) + label_smoothing / classes if smoothed else y
         return _reduced(_expected_surprise(x, y if weights is None else y * weights), reduction)
     labels = _labels(name, x, y, ignore_index)
-    losses, count = _weighted(layers.cross_entropy(x, labels), labels, weights)
+    losses = layers.cross_entropy(x, labels)
+    if weights is None and not smoothed and reduction == "mean":  # the usual case, in one node
+        return layers.labelled_mean(losses, labels)
+    losses, count = _weighted(losses, labels, weights)
     if smoothed:
         spread = -log_softmax(x) if weights is None else log_softmax(x) * -weights
         spread = where(labels >= 0, spread.sum(axis=-1), 0)
