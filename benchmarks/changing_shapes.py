@@ -10,6 +10,7 @@ import time
 import tracemalloc
 
 import numpy as np
+import torch
 
 import autograd_lite as ag
 from benchmarks import workloads
@@ -35,6 +36,7 @@ def race(title, make, sizes):
         first, *later = ([seconds(*call) for call in calls] for _ in range(30))
         new, known = statistics.mean(first[1:]), statistics.median(map(statistics.mean, later))
         print(f"  {engine:12} {1e3 * new:8.2f} {1e3 * known:8.2f}")
+    torch.set_flush_denormal(False)  # PyTorch's engine turned it on for the whole process
 
 
 def chain(length):

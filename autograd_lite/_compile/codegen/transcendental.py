@@ -53,7 +53,9 @@ def _two_to_the(n: Val, dtype: np.dtype) -> Val:
 
 def exp(x: Val) -> Val:
     info = np.finfo(x.dtype)
-    n, rest = _reduced(_clamped(x, math.log(info.smallest_subnormal) - 1, math.log(info.max) + 1))
+    # From exponents, since the smallest number reads as 0 in a process that flushes subnormals.
+    low, high = (math.log(2) * n for n in (info.minexp - info.nmant - 2, info.maxexp + 1))
+    n, rest = _reduced(_clamped(x, low, high))
     half = n >> 1  # two factors, so that overflow and underflow happen in the last product
     scale = _two_to_the(half, x.dtype)
     return rest.fma(scale, scale) * _two_to_the(n - half, x.dtype)
