@@ -71,7 +71,7 @@ def main():
     race("mlp, batches of 128 and a last one of 80", mlp, [128, 80])
     race("gru, 21 lengths from 30 to 70", gru, range(30, 71, 2))
     growth("A graph, forward and backward, by length", chain, 10_000)
-    growth("Compiling a gru, by steps", lambda steps: ours.build(gru(steps), True)(), 50)
+    growth("Compiling a gru, by steps", lambda steps: ours.build(gru(steps), True)(), 25)
     growth("A Jacobian, by entries", jacobian, 1_000_000)
 
 
