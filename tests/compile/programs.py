@@ -232,7 +232,7 @@ class Builder:
             stride = pick([stride, size])
             self.add(lambda x: pool(x, size, stride, padding, layout), i)
             return
-        groups = pick([1, 1, 1, channels, 2])
+        groups = pick([1, 1, 1, channels or 1, 2])
         filters = (*size, channels // groups, groups * pick([1, 2, 6, 16, 24]))
         # How far a NaN in a filter spreads along the input gradient's border is unspecified.
         w = self.fresh(
@@ -260,7 +260,13 @@ def written(x, key, value):
     return x
 
 
-def run(builder, compiled, precise=False):
+def nudged(array, seed):
+    """Moved by about a rounding error, which shows how far rounding can carry."""
+    noise = np.random.default_rng(seed).standard_normal(array.shape)
+    return np.asarray(array * (1 + noise * np.finfo(array.dtype).eps * 2), array.dtype)
+
+
+def run(builder, compiled, nudge=False):
     """The results, gradients and updated inputs of one step of the program, or its error."""
     steps, extra = tuple(builder.steps), len(builder.steps) // 2
 
@@ -273,7 +279,7 @@ def run(builder, compiled, precise=False):
         out = values[-1].real
         if out.requires_grad:
             weights = np.cos(np.arange(out.size)).reshape(out.shape).astype(out.dtype)
-            (out * weights).sum().backward()
+            (out * (nudged(weights, 0) if nudge else weights)).sum().backward()
         results = values[-1].detach(), values[extra].detach()
         with ag.no_grad():
             for tensor in tensors:
@@ -283,9 +289,8 @@ def run(builder, compiled, precise=False):
 
     tensors = []
     for number, array in enumerate(builder.inputs):
-        if precise and array.dtype.kind in "fc":  # a nudge shows how far rounding can carry
-            noise = np.random.default_rng(number).standard_normal(array.shape)
-            array = np.asarray(array * (1 + noise * np.finfo(array.dtype).eps * 2), array.dtype)
+        if nudge and array.dtype.kind in "fc":
+            array = nudged(array, number)
         tensors.append(ag.Tensor(array, requires_grad=array.dtype.kind == "f" and number % 4 != 3))
         data = guarded(array, number % 2 == 0)
         if compiled and number % 5 == 4:
@@ -331,18 +336,18 @@ def check(seed):
         warnings.filterwarnings("error", ".*without compiling")
         builder = Builder(seed).build()
         expected, got = run(builder, False), run(builder, True)
-        nudged = run(builder, False, precise=True)
+        nearby = run(builder, False, nudge=True)
         if seed % 4 == 0:  # eager mode with every operation that can be a kernel
             with (
                 mock.patch.object(primitives, "LARGE", 1),
                 mock.patch.object(eager, "_patience", at_once),
             ):
                 more = run(builder, False)
-            expected, got, nudged = expected * 2, got + more, nudged * 2
+            expected, got, nearby = expected * 2, got + more, nearby * 2
         assert len(got) == len(expected)
         types = [value.dtype for value in builder.values if value.dtype.kind in "fc"]
         eps = max([np.finfo(dtype).eps for dtype in types], default=0)
-        for want, have, near in zip(expected, got, nudged, strict=True):
+        for want, have, near in zip(expected, got, nearby, strict=True):
             assert (have.shape, have.dtype) == (want.shape, want.dtype)
             if want.dtype.kind not in "fc":
                 np.testing.assert_array_equal(have[near == want], want[near == want])
