@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lite._compile.contractions import Factor, contract
+from autograd_lite._compile.contractions import conv_filter_grad as direct_filter_grad
 from autograd_lite._compile.emitter import Emitter
 from autograd_lite._compile.kernel import Statement
 from autograd_lite._compile.layout import Access, Buffer, View
@@ -179,6 +180,8 @@ def conv_input_grad(emitter: Emitter, z: View, w: View, shape: Shape, geometry: 
 
 def conv_filter_grad(emitter: Emitter, x: View, z: View, shape: Shape, geometry: Geometry) -> View:
     tiles = _Tiles.fitting(emitter, z.shape, shape)
+    if tiles.groups * tiles.size < 512:  # over few tiles the direct sum is clearly more accurate
+        return direct_filter_grad(emitter, x, z, shape, geometry)
     patches = _patches(emitter, x, geometry.padding, z.shape, tiles)
     even = _channels_last(emitter, z, [(0, n % 2) for n in z.shape[1:3]])
     outputs = _transformed(emitter, _AT.T, even, tiles)
