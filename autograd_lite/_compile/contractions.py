@@ -12,12 +12,10 @@ from typing import NamedTuple
 from autograd_lite._compile.emitter import Emitter
 from autograd_lite._compile.kernel import Depth, Statement
 from autograd_lite._compile.layout import View
-from autograd_lite._compile.tiling import Axis, choose_tile, chunk_size
+from autograd_lite._compile.tiling import Axis, choose_tile, chunk_size, in_chunks
 from autograd_lite._ops.convolution import Geometry
 from autograd_lite._ops.op import Shape
 from autograd_lite._ops.windows import Pair, Window
-
-_NO_PADDING = ((0, 0),) * 4
 
 
 class Factor(NamedTuple):
@@ -28,6 +26,10 @@ class Factor(NamedTuple):
     widths: Sequence[Pair] = ()
     shared: bool = False  # other contractions use it too, so one copy can serve them all
 
+    @property
+    def is_padded(self) -> bool:
+        return any(map(any, self.widths))
+
     def arranged(self, order: Sequence[int]) -> View:
         """Its view as it would be after a copy in `order`; nothing is emitted."""
         widths = self.widths or [(0, 0)] * len(order)
@@ -35,7 +37,7 @@ class Factor(NamedTuple):
         return self.spread(View.dense(shape, self.base.dtype, order))
 
     def view(self, order: Sequence[int] | None) -> View:
-        if order is None and not any(map(any, self.widths)):
+        if order is None and not self.is_padded:
             return self.spread(self.base)
         return self.arranged(order or self.base.order())
 
@@ -51,7 +53,7 @@ class Factor(NamedTuple):
         return None
 
     def emit(self, emitter: Emitter, order: Sequence[int] | None) -> View:
-        if any(map(any, self.widths)):
+        if self.is_padded:
             return self.spread(emitter.padded(self.base, self.widths, order or self.base.order()))
         return self.spread(self.base if order is None else emitter.reordered(self.base, order))
 
@@ -150,9 +152,7 @@ def _by_elements(emitter: Emitter, a: View, b: View, kept: int) -> View:
 def _packs_itself(emitter: Emitter, b: Factor, a: Factor, kept: int, vector: int) -> bool:
     """Whether the kernel should copy `b` panel by panel as it goes, which keeps it in cache."""
     view = b.view(None)
-    if any(map(any, b.widths)) or not any(
-        view.strides[i] == 1 for i in view.moving_axes() if i >= kept
-    ):
+    if b.is_padded or not any(view.strides[i] == 1 for i in view.moving_axes() if i >= kept):
         return False
     batched = any(i < kept and i != vector for i in view.moving_axes())
     large = b.base.size * view.dtype.itemsize > emitter.target.cache_bytes // 2
@@ -171,10 +171,6 @@ def _row_order(emitter: Emitter, a: Factor, b: Factor, kept: int, vector: int) -
     return tuple(found[0]) if found and found[0] and passes >= 8 else None
 
 
-def _spread(view: View) -> int:
-    return math.prod(view.shape[axis] for axis in view.moving_axes())
-
-
 def _split_depth(
     emitter: Emitter, a: View, b: View, out: View, order: list[int], depth: Depth
 ) -> View:
@@ -184,11 +180,11 @@ def _split_depth(
     length = count * math.prod(axis[0] for axis in inner)
     # Bytes per step of the outermost summed loop: of both operands, and of one panel.
     touched = itemsize * sum(
-        min(abs(step), length // count * _spread(view)) if abs(step) > 1 else _spread(view)
+        min(abs(step), length // count * view.distinct) if abs(step) > 1 else view.distinct
         for view, step in ((a, a_step), (b, b_step))
     )
     panel = length // count * 4 * emitter.target.vector_bytes
-    smaller = min(_spread(view) * length for view in (a, b)) * itemsize
+    smaller = min(view.distinct * length for view in (a, b)) * itemsize
     accumulators = out.size // (1 if depth.across else emitter.target.lanes(out.dtype))
     lonely = accumulators <= 24 * emitter.threads  # too few tiles to share
     if out.size * itemsize <= 2 * budget and (smaller > budget or lonely):
@@ -198,15 +194,14 @@ def _split_depth(
     chunk = chunk_size(count, wanted)
     # Where both factors come in rows, as in a weight's gradient, each thread made its own rows.
     in_rows = min(abs(a_step), abs(b_step)) > 1 and count % emitter.threads == 0 and length >= 256
-    if in_rows and (_spread(a) + _spread(b)) * length >= 3 * emitter.threads * out.size:
+    if in_rows and (a.distinct + b.distinct) * length >= 3 * emitter.threads * out.size:
         chunk = chunk_size(count // emitter.threads, wanted)
     batched = set(a.moving_axes()) & set(b.moving_axes()) - {order[-1]}
     if 3 * chunk > 2 * count or (batched and count * panel <= budget):
         chunk = count
-    pieces, rest = divmod(count, chunk)
     lifted = [0, *[axis + 1 for axis in order]]
-    partial = View.dense((pieces + (rest > 0), *out.shape), out.dtype, lifted)
-    for start, number, size in [(0, pieces, chunk), (pieces, 1, rest)][: 1 + (rest > 0)]:
+    partial = View.dense((-(-count // chunk), *out.shape), out.dtype, lifted)
+    for start, number, size in in_chunks(count, chunk):
         operands = tuple(
             view.restrided(
                 [(number, chunk * step), *zip(view.shape, view.strides, strict=True)],
@@ -327,7 +322,7 @@ def conv_input_grad(emitter: Emitter, z: View, w: View, shape: Shape, geometry: 
     """
     groups, stride = geometry.groups, geometry.window.stride
     phases = [_phases(shape[1 + axis], geometry, axis) for axis in (0, 1)]
-    widths = list(_NO_PADDING)
+    widths = [(0, 0)] * 4
     for axis in (0, 1):
         live = [p for p in phases[axis] if p.taps]
         low = min((p.first for p in live), default=0)

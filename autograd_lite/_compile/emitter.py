@@ -1,6 +1,5 @@
 """`Emitter`: collects kernels, one statement each, and chooses their results' memory order."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,13 +32,7 @@ class Emitter:
 
     def leader(self, views: Sequence[View]) -> View:
         """The view whose memory order a result should take: the largest, then the newest."""
-        return max(
-            views,
-            key=lambda view: (
-                math.prod([view.shape[axis] for axis in view.moving_axes()]),
-                self._born.get(view.buffer, -1),
-            ),
-        )
+        return max(views, key=lambda view: (view.distinct, self._born.get(view.buffer, -1)))
 
     def map(self, op: str, operands: Sequence[Operand], dtype: np.dtype, detail: Any) -> View:
         """An elementwise operation on scalars and on views of one shape."""

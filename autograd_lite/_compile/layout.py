@@ -81,6 +81,11 @@ class View(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def distinct(self) -> int:
+        """How many elements it shows, not counting the repeats of broadcasting."""
+        return math.prod([self.shape[axis] for axis in self.moving_axes()])
+
     def moving_axes(self) -> list[int]:
         """The axes along which the position changes."""
         return [i for i, size in enumerate(self.shape) if size > 1 and self.strides[i]]

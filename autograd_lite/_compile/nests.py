@@ -23,7 +23,7 @@ from autograd_lite._compile.kernel import (
 from autograd_lite._compile.layout import Access, Buffer, loop_sizes, merged, strides_over
 from autograd_lite._compile.spec import Line, Spec
 from autograd_lite._compile.target import Target
-from autograd_lite._compile.tiling import Axis, choose_tile, chunk_size
+from autograd_lite._compile.tiling import Axis, choose_tile, chunk_size, in_chunks
 from autograd_lite._ops.op import Shape
 
 _LONGEST_SUM = 512  # additions into one accumulator; longer sums go in stages, for accuracy
@@ -249,8 +249,7 @@ def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
         return None
     wanted = min(count // 16, _LONGEST_SUM * width * count // length)
     chunk = chunk_size(count, max(wanted, 8 * width * count // length))
-    pieces, rest = divmod(count, chunk)
-    total = pieces + (rest > 0)
+    total = -(-count // chunk)
     partials, finals = {}, []
     for line in nest.body:
         if line.op in REDUCTIONS:
@@ -260,7 +259,7 @@ def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
             result = Access(out, 0, merged(((total, 0), (out.size, 1))))
             finals.append(Statement(line.op, (source,), result, out.dtype))
     stages = []
-    for start, number, size in [(0, pieces, chunk), (pieces, 1, rest)][: 1 + (rest > 0)]:
+    for start, number, size in in_chunks(count, chunk):
         operands = []
         for position, operand in enumerate(nest.operands):
             step = chunk * operand.strides[axis]

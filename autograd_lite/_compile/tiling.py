@@ -104,3 +104,9 @@ def chunk_size(n: int, wanted: int) -> int:
     wanted = max(min(wanted, n), 1)
     divisor = largest_divisor(n, wanted)
     return divisor if 2 * divisor > wanted else wanted
+
+
+def in_chunks(n: int, chunk: int) -> list[tuple[int, int, int]]:
+    """`n` as (first chunk, number of chunks, their size): the whole ones, then any remainder."""
+    whole, rest = divmod(n, chunk)
+    return [(0, whole, chunk), (whole, 1, rest)] if rest else [(0, whole, chunk)]

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode, setting, user_line
+from autograd_lite._graph.mode import setting, user_line
 from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Program, Var, infer
 from autograd_lite._ops.elementwise import astype
@@ -178,8 +178,3 @@ class Recorder(Trace):
                 "Make the target a Tensor, or write x = x + y."
             )
         tensor._data, tensor._view = self.operand(fresh), None
-
-
-def is_recording() -> bool:
-    """Whether this thread is inside a `Recorder`."""
-    return mode.recorder is not None

@@ -18,14 +18,13 @@ import numpy as np
 
 from autograd_lite._graph.mode import mode
 from autograd_lite._ops.op import Value
-from autograd_lite._tensor.recorder import is_recording
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import CheckpointError
 from autograd_lite.optim.optimizer import Optimizer, ParamGroup
 
 
 def _read(scalar: Tensor) -> Value:
-    if not is_recording():
+    if mode.recorder is None:
         return scalar.item()
     return mode.recorder.item(scalar) if scalar.dtype.kind == "f" else scalar.detach()
 
