@@ -1,14 +1,17 @@
 """Time each NumPy function's forward and backward pass against NumPy's forward and PyTorch.
 
-    python benchmarks/functions.py [part of an expression ...]
+    python benchmarks/functions.py [part of an expression ...] [--sides 4 512] [--dtype float32]
 
-It needs PyTorch (see requirements.txt). Both engines get float64 inputs and a fixed gradient for
-each output. A function that PyTorch lacks is timed against NumPy only.
+It needs PyTorch (see requirements.txt). Each engine runs in a process of its own, so that one's
+spinning threads cannot slow another, and gets the same inputs and a fixed gradient for each output.
+A time is the best of 20 ms of calls; a figure is the median of three rounds. A function that PyTorch
+lacks is timed against NumPy only.
 """
 
+import argparse
 import ast
+import multiprocessing
 import statistics
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -16,13 +19,9 @@ from typing import Any
 
 import numpy as np
 import scipy.special
-import torch
 
-import autograd_lite as ag
-
-# The side of the matrices x, y, u and A. The vectors v and w are as large, but for the taps k.
-SIZES = {"small": 4, "large": 512}
 SECONDS_PER_TIMING = 0.02
+ENGINES = "ours", "NumPy", "PyTorch"
 
 
 def each(template: str, names: str) -> list[str]:
@@ -50,6 +49,7 @@ ROWS = [
     ),
     *each("np.#(u, x)", "float_power"),
     *each("np.#(x * 1j)", "real imag conj angle"),
+    *each("np.#(z)", "abs exp sum fft.fft fft.ifft2"),
     *each("np.#(u + 0.5, 1)", "prod cumprod cumsum"),
     *each("np.#([x, y])", "concatenate stack vstack hstack dstack column_stack"),
     *each("np.#(x, 2)", "hsplit vsplit"),
@@ -124,12 +124,13 @@ ROWS = [
 ]
 
 
-def inputs(side: int) -> dict[str, np.ndarray]:
+def inputs(side: int, dtype: str) -> dict[str, np.ndarray]:
+    """The matrices have this side. The vectors v and w are as large, but for the taps k."""
     rng = np.random.default_rng(0)
     order = min(side, 128)  # the cubic functions
     noise = rng.normal(size=(order, order))
     x, y = rng.normal(size=(2, side, side))
-    return {
+    arrays = {
         "x": x,
         "y": y,
         "u": rng.uniform(0.1, 0.9, (side, side)),
@@ -137,8 +138,9 @@ def inputs(side: int) -> dict[str, np.ndarray]:
         "w": y.ravel(),
         "k": rng.normal(size=min(side, 16)),
         "A": noise @ noise.T / order + np.eye(order) / 2,
-        "i": rng.integers(0, side, (side, side)),
     }
+    arrays = {name: array.astype(dtype) for name, array in arrays.items()}
+    return {**arrays, "z": arrays["x"] + 1j * arrays["y"], "i": rng.integers(0, side, (side, side))}
 
 
 def compiled(source: str, arrays: dict[str, np.ndarray], **scope: Any) -> tuple[Any, list[Any]]:
@@ -157,7 +159,7 @@ def compiled(source: str, arrays: dict[str, np.ndarray], **scope: Any) -> tuple[
 
 
 def both_passes(function: Any, arrays: list[Any], tensor: Any, backward: Any) -> Callable[[], None]:
-    leaves = [tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays]
+    leaves = [tensor(a, requires_grad=a.dtype.kind in "fc") for a in arrays]
     seeds = [y.detach() * 0 + 1 for y in function(*leaves) if y.requires_grad]
 
     def step() -> None:
@@ -188,48 +190,73 @@ def best_time(step: Callable[[], Any]) -> float:
     return min(times)
 
 
-def measure(row: str, arrays: dict[str, np.ndarray]) -> tuple[float, float, float | None]:
-    """Seconds for autograd_lite's two passes, NumPy's forward, and PyTorch's two passes."""
+def step_of(engine: str, row: str, arrays: dict[str, np.ndarray]) -> Callable[[], Any] | None:
+    """NumPy's forward pass, or another engine's two passes. None if it lacks the function."""
     source, _, theirs = row.partition(" | ")
+    if engine == "PyTorch":
+        import torch
+
+        if theirs == "-":
+            return None
+        scope = {"np": torch, "torch": torch, "special": torch.special, "F": torch.nn.functional}
+        function, operands = compiled(theirs or source, arrays, **scope)
+        return both_passes(function, operands, torch.tensor, backward_by_sum)
     function, operands = compiled(source, arrays, np=np, special=scipy.special)
-    ours = best_time(both_passes(function, operands, ag.Tensor, backward_by_sum))
-    plain = best_time(lambda: function(*operands))
-    if theirs == "-":
-        return ours, plain, None
-    scope = {"np": torch, "torch": torch, "special": torch.special, "F": torch.nn.functional}
-    peer, operands = compiled(theirs or source, arrays, **scope)
-    return ours, plain, best_time(both_passes(peer, operands, torch.tensor, backward_by_sum))
+    if engine == "NumPy":
+        return lambda: function(*operands)
+    import autograd_lite as ag
+
+    return both_passes(function, operands, ag.Tensor, backward_by_sum)
 
 
-def main(filters: list[str]) -> None:
+def measure(engine: str, chosen: list[str], side: int, dtype: str) -> list[float]:
+    """Seconds for each row, or NaN."""
     warnings.simplefilter("ignore")
-    chosen = [row for row in ROWS if not filters or any(part in row for part in filters)]
     np.ones(2**21).sum()  # until a large block has been freed, malloc maps fresh pages for each
-    summaries = []
-    for label, side in SIZES.items():
-        print(
-            f"\n{label + ' inputs, microseconds':46}{'ours':>10}{'NumPy':>10}{'PyTorch':>10}  ratio"
+    arrays = inputs(side, dtype)
+    steps = (step_of(engine, row, arrays) for row in chosen)
+    return [best_time(step) if step else np.nan for step in steps]
+
+
+def report(label: str, names: list[str], times: np.ndarray) -> list[str]:
+    """Print the table of `times[engine, row]`, and return its summary."""
+    print(f"\n{label + ', microseconds':46}", *[f"{name:>9}" for name in ENGINES], " ratio")
+    ratios = {}
+    for name, (ours, plain, theirs) in zip(names, times.T * 1e6, strict=True):
+        line = f"{name[:45]:46}{ours:10.1f}{plain:10.1f}"
+        if not np.isnan(theirs):
+            ratios[name] = ours / theirs
+            line += f"{theirs:10.1f}{ratios[name]:7.2f}"
+        print(line)
+    summary = [f"{label}: median {np.median(times[0] / times[1]):.1f}x NumPy's forward"]
+    if ratios:
+        worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:5]
+        summary.append(
+            f"{label}: median {statistics.median(ratios.values()):.2f}x PyTorch's time, "
+            f"{sum(ratio > 3 for ratio in ratios.values())} of {len(ratios)} over 3x; worst: "
+            + ", ".join(f"{name} {ratios[name]:.1f}x" for name in worst)
         )
-        arrays, ratios, overheads = inputs(side), {}, []
-        for row in chosen:
-            ours, plain, theirs = measure(row, arrays)
-            name = row.partition(" | ")[0]
-            line = f"{name[:45]:46}{ours * 1e6:10.1f}{plain * 1e6:10.1f}"
-            overheads.append(ours / plain)
-            if theirs is not None:
-                ratios[name] = ours / theirs
-                line += f"{theirs * 1e6:10.1f}{ratios[name]:7.2f}"
-            print(line)
-        summaries.append(f"{label}: median {statistics.median(overheads):.1f}x NumPy's forward")
-        if ratios:
-            worst = sorted(ratios, key=ratios.__getitem__, reverse=True)[:5]
-            summaries.append(
-                f"{label}: median {statistics.median(ratios.values()):.2f}x PyTorch's time, "
-                f"{sum(ratio > 3 for ratio in ratios.values())} of {len(ratios)} over 3x; worst: "
-                + ", ".join(f"{name} {ratios[name]:.1f}x" for name in worst)
-            )
+    return summary
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("filters", nargs="*", help="time only expressions with one of these parts")
+    parser.add_argument("--sides", type=int, nargs="+", default=[4, 512], help="multiples of 2")
+    parser.add_argument("--dtype", default="float64", choices=["float32", "float64"])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    chosen = [row for row in ROWS if any(part in row for part in options.filters or [""])]
+    names, summaries = [row.partition(" | ")[0] for row in chosen], []
+    for side in options.sides:
+        rounds = []
+        for engine in ENGINES * options.rounds:
+            with multiprocessing.get_context("spawn").Pool(1) as process:
+                rounds.append(process.apply(measure, (engine, chosen, side, options.dtype)))
+        times = np.median(np.reshape(rounds, (options.rounds, len(ENGINES), -1)), 0)
+        summaries += report(f"{side} x {side} {options.dtype}", names, times)
     print("", *summaries, sep="\n")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
