@@ -4,8 +4,8 @@
 
 It needs PyTorch (see requirements.txt). Each engine runs in a process of its own, so that one's
 spinning threads cannot slow another, and gets the same inputs and a fixed gradient for each output.
-A time is the best of 20 ms of calls; a figure is the median of three rounds. A function that PyTorch
-lacks is timed against NumPy only.
+A time is the best of 20 ms of calls; a figure is the median of three rounds. A function that
+PyTorch lacks is timed against NumPy only.
 """
 
 import argparse

@@ -12,19 +12,23 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from autograd_lite._compile import threads
+from autograd_lite._compile import fourier, sharing, threads
 from autograd_lite._compile.codegen.elementwise import COSTLY, INEXACT
+from autograd_lite._compile.complexes import in_real_numbers
+from autograd_lite._compile.kernel import SCANS
 from autograd_lite._compile.lower import CONTRACTIONS, RULES, native_name
 from autograd_lite._compile.simplify import frozen, without_dead_code
 from autograd_lite._compile.target import PYTHON_IS_SUPPORTED
 from autograd_lite._graph.backward import apply_rules
 from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Program
-from autograd_lite._ops.elementwise import power
-from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Shape, Value, shape_of
+from autograd_lite._ops import indexing, scans
+from autograd_lite._ops.elementwise import power, stop_gradient
+from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.products import matmul
-from autograd_lite._ops.shapes import inverse_permutation
+from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided
 from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
 
@@ -36,29 +40,32 @@ _MAX_OPERANDS = 32
 # In microseconds of NumPy's time, as `_numpy_time` estimates it.
 _COMPILE_TIME = 8_000
 _WORTH_COMPILING_AT_ONCE = 40
-_INEXACT = {*INEXACT, "sum", *[op.name for op in CONTRACTIONS]}
+_INEXACT = {*INEXACT, "sum", "prod", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
+# Their rules look at the values to choose a quick way, which a kernel could not.
+_CHOOSY = (scans.prod, scans.cumprod, scans.cummax, scans.cummin)
 _kernels: dict[Any, "_Kernel | None"] = {}
 _compiled: Counter[Any] = Counter()
 
 
 def forward(op: Op, arrays: Sequence[Value], options: Options) -> Value:
     """The operation's result, or None if NumPy should compute it."""
-    if op.view or not _has_kernels(op):
+    if op.view or not PYTHON_IS_SUPPORTED:
         return None
 
     def function(*operands: Value) -> Sequence[Value]:
         out = op(*operands, **options)
         return out if op.multiple else [out]
 
-    outputs = _run(op, None, options, function, arrays)
-    return outputs and (tuple(outputs) if op.multiple else outputs[0])
+    if _has_kernels(op) and (outputs := _run(op, None, options, function, arrays)):
+        return tuple(outputs) if op.multiple else outputs[0]
+    return sharing.forward(op, arrays, options)
 
 
 def backward(node: Node, g: Value) -> list[Value] | None:
     """The gradients of a node's inputs, or None if NumPy should compute them."""
     op = node.op
     assert op is not None and node.saved is not None
-    if not _has_kernels(op):
+    if not _has_kernels(op) or op in _CHOOSY:
         return None
     *operands, out = node.saved
     gs, outs = (list(x) if op.multiple and x is not None else [x] for x in (g, out))
@@ -77,8 +84,9 @@ def backward(node: Node, g: Value) -> list[Value] | None:
 
 @functools.lru_cache(maxsize=1024)
 def _has_kernels(op: Op) -> bool:
-    passes_on = op.name in ("stop_gradient", "real", "overwrite", "checkpoint")
-    known = op.composite or op.family is ELEMENTWISE or op in RULES
+    passes_on = op.name in ("stop_gradient", "real", "imag", "overwrite", "checkpoint")
+    passes_on |= op.name in ("reshape", "transpose", "concatenate", "stack")
+    known = op.composite or op.family is ELEMENTWISE or op in RULES or op in fourier.RULES
     return PYTHON_IS_SUPPORTED and known and not op.effectful and not passes_on
 
 
@@ -99,7 +107,7 @@ def _run(
             key.append((x.shape, x.strides, x.dtype))
         elif _is_input(op, x):
             key.append(type(x))
-        elif x is None or type(x) in (int, bool, float):
+        elif x is None or type(x) in (int, bool, float, complex):
             key.append((x, type(x)))
         else:
             return None
@@ -118,6 +126,8 @@ class _Input(NamedTuple):
     position: int
     key: tuple[slice, ...] | None = None  # drops broadcast axes and turns reversed ones round
     order: Shape | None = None
+    steps: Shape | None = None  # if there are gaps: the strides within the span of its memory
+    span: int = 0
 
     @staticmethod
     def of(position: int, array: np.ndarray) -> "_Input":
@@ -126,15 +136,32 @@ class _Input(NamedTuple):
         key = tuple(slice(None, None, 1 if s > 0 else -1) if s else slice(1) for s in array.strides)
         ranks = [-abs(stride) or -math.inf for stride in array.strides]
         order = tuple(sorted(range(array.ndim), key=ranks.__getitem__))
-        return _Input(position, key, None if array[key].flags.c_contiguous else order)
+        array = array[key]
+        if array.flags.c_contiguous:
+            return _Input(position, key)
+        array = array.transpose(order)
+        if array.flags.c_contiguous or any(stride % array.itemsize for stride in array.strides):
+            return _Input(position, key, order)
+        steps = tuple(stride // array.itemsize for stride in array.strides)
+        span = 1 + sum((size - 1) * step for size, step in zip(array.shape, steps, strict=True))
+        return _Input(position, key, order, steps, span)
 
     def stored(self, value: Value) -> Value:
         value = value if self.key is None else value[self.key]
+        if self.steps:
+            return as_strided(value, (self.span,), (value.itemsize,))
         return value if self.order is None else value.transpose(self.order)
 
-    def restored(self, stored: Value, shape: Shape) -> Value:
-        value = stored.transpose(inverse_permutation(self.order)) if self.order else stored
-        return np.broadcast_to(value[self.key], shape) if self.key else value
+    def restored(self, value: Value, array: np.ndarray) -> Value:
+        """`array` in terms of a stand-in for its stored form."""
+        if self.key is None:
+            return value
+        if self.steps:
+            value = strided(
+                value, shape=array[self.key].transpose(self.order).shape, steps=self.steps
+            )
+        value = value.transpose(inverse_permutation(self.order)) if self.order else value
+        return np.broadcast_to(value[self.key], array.shape)
 
 
 def _record(
@@ -148,7 +175,7 @@ def _record(
         for position, x in enumerate(values):
             if isinstance(x, np.ndarray):
                 inputs.append(way := _Input.of(position, x))
-                stand_ins[position] = way.restored(recorder.input(way.stored(x)), x.shape)
+                stand_ins[position] = way.restored(recorder.input(way.stored(x)), x)
                 if 0 not in x.strides and op not in CONTRACTIONS:
                     orders.setdefault(x.shape, way.order)
             elif _is_input(op, x):
@@ -168,16 +195,16 @@ def _record(
                 recorder.operand(result.transpose(order) if order else result)
             )
             outputs.append(inverse_permutation(order or ()))
-    program = without_dead_code(recorder.program)
+    program = without_dead_code(in_real_numbers(without_dead_code(recorder.program)))
     patience = _patience(program, (op, is_forward), values)
     return None if patience is None else _Kernel(program, inputs, outputs, patience)
 
 
 def _patience(program: Program, kind: Any, values: Sequence[Value]) -> int | None:
     """How many calls to leave to NumPy before compiling, or None for all."""
-    steps = [step for step in program.instructions if not step.op.view]
+    steps = [x for x in program.instructions if not x.op.view and x.op is not stop_gradient]
     names = list(map(native_name, steps))
-    if not names or None in names:
+    if None in names or all(step.op is concatenate for step in steps):  # NumPy copies as quickly
         return None
     time = sum(map(_numpy_time, steps))
     if time < _WORTH_COMPILING_AT_ONCE and not any(map(_wakes_blas, steps)):
@@ -201,7 +228,12 @@ def _numpy_time(step: Instruction) -> float:
     sizes = [math.prod(shape_of(x)) for x in (*step.operands, *step.outputs)]
     if step.op in CONTRACTIONS:  # each of the three arrays has two of the three groups of axes
         return 1 + math.sqrt(math.prod(sizes)) * (2e-5 if step.op is matmul else 2e-3)
-    return 1 + max(sizes) * (1e-3 if step.op.name in COSTLY else 3e-4)
+    if step.op in indexing.INDEXED:
+        return 1 + max(sizes[1:]) * 1.5e-3
+    if step.op.family is REDUCTION:  # NumPy's inner loop may be only as long as the last axis
+        return 1 + sizes[0] * (3e-4 + 1e-2 / (1, *shape_of(step.operands[0]))[-1])
+    costly = step.op.name in (*COSTLY, *SCANS, "where", "butterflies")
+    return 1 + max(sizes) * (1e-3 if costly else 3e-4)
 
 
 class _Kernel:

@@ -110,9 +110,8 @@ class Emitter:
         self.emit(x.size, statement)
         return out
 
-    def scan(self, op: str, x: View, axis: int) -> View:
+    def scan(self, op: str, x: View, axis: int, out: View) -> View:
         order = x.order()
-        out = View.dense(x.shape, x.dtype, order)
         totals = View.dense((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype, order)
         walk = totals.broadcast_to(x.shape).access(order).runs
         op, detail = (op, walk) if x.shape[axis] > 1 else ("copy", x.dtype)

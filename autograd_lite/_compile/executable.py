@@ -30,7 +30,7 @@ from autograd_lite._graph.program import Program, Var
 from autograd_lite._ops import elementwise, indexing
 from autograd_lite.errors import TraceError
 
-_CHECKED = (elementwise.require, indexing.take, indexing.put, indexing.scatter_add)
+_CHECKED = (elementwise.require, *indexing.INDEXED)
 
 
 class Executable:
@@ -170,7 +170,8 @@ class Executable:
                 memory = objects.setdefault(slot, np.empty(var.shape, var.dtype))
             if var.dtype.hasobject or not var.size:
                 return memory if var.size else np.empty(var.shape, var.dtype)
-            return np.ndarray(place.shape, var.dtype, memory, offset, place.strides)
+            # A complex variable's place has a further axis, for its two parts.
+            return np.ndarray(var.shape, var.dtype, memory, offset, place.strides[: var.ndim])
 
         for stage in self._stages:
             if not isinstance(stage, NumpyCall):

@@ -11,8 +11,8 @@ import numpy as np
 
 from autograd_lite._compile.layout import Access, Buffer, View, cuts, loop_sizes
 
-REDUCTIONS = ("sum", "max", "min")
-SCANS = ("cumsum", "cumprod")
+REDUCTIONS = ("sum", "prod", "max", "min")
+SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 SCATTERS = ("scatter_add", "put")
 
 
@@ -20,11 +20,12 @@ class Statement(NamedTuple):
     """`out = op(*args)` at every iteration. An argument is an `Access` or a NumPy scalar.
 
     Besides the elementwise operations, whose `detail` is the dtype to compute in, there are:
-        sum, max, min: combine all the iterations that `out` maps to one element.
-        cumsum, cumprod: `detail` is a walk that stands still along the axis of the running total.
+        sum, prod, max, min: combine all the iterations that `out` maps to one element.
+        cumsum and the other scans: `detail` is a walk that stands still along their axis.
         contract: the sum of args[0] * args[1] over further loops; `detail` is a `Depth`.
         take, scatter_add, put: args[1] is an index into the (size, stride) axis in `detail`.
         transpose: a copy between two memory orders.
+        fourier: one whole transform of args[0], with roots args[1]; `detail` is a `Spectrum`.
         check: fail the call unless args[0] holds.
     """
 
@@ -49,6 +50,16 @@ class Depth(NamedTuple):
 
     axes: tuple[tuple[int, int, int], ...]
     across: bool
+
+
+class Spectrum(NamedTuple):
+    """A Fourier transform. `source` and `result` are the strides between points and parts."""
+
+    points: int
+    sign: int
+    scale: float
+    source: tuple[int, int]
+    result: tuple[int, int]
 
 
 @dataclass(eq=False)
@@ -108,7 +119,7 @@ def kind(step: Step) -> Any:
     if isinstance(step, Fallback):
         return None
     for statement in step.statements:
-        if statement.op in ("transpose", *SCATTERS, *SCANS):
+        if statement.op in ("transpose", "fourier", *SCATTERS, *SCANS):
             return None
         if statement.op == "contract":
             return "contract"

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 
+from autograd_lite._compile.kernel import is_native
 from autograd_lite._compile.layout import View
+from autograd_lite._compile.pairs import as_complex
 from autograd_lite._graph.program import Instruction, Program, Var
+from autograd_lite._ops.elementwise import astype
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.op import ELEMENTWISE
 from autograd_lite._ops.shapes import concatenate, reshape, transpose
@@ -72,6 +75,17 @@ class Lookahead:
         """A concatenation that takes `var`, perhaps reshaped, and its position there."""
         reshaped = [step.outputs[0] for step in self.consumers[var] if step.op is reshape]
         return next((self._joins[part] for part in (var, *reshaped) if part in self._joins), None)
+
+    def final_place(self, var: Var) -> View | None:
+        """The output that `var` is going to be copied to, perhaps reshaped."""
+        for step in self.consumers[var] if var.size else ():
+            out = step.outputs[0]
+            if step.op is astype and out in self.destinations:
+                return self.destinations[out]
+            reshapes = step.op is as_complex or (step.op is reshape and is_native(var.dtype))
+            if reshapes and (place := self.final_place(out)):
+                return place.reshape(var.shape)
+        return None
 
     def _preview(self, var: Var, reach: int) -> View | None:
         """A view with the memory order that a variable has, or is going to have."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 
 from autograd_lite._compile import contractions, winograd
 from autograd_lite._compile.emitter import Emitter, Operand
-from autograd_lite._compile.kernel import Fallback, Kernel, Statement, is_native
+from autograd_lite._compile.fourier import butterflies
+from autograd_lite._compile.kernel import Fallback, Kernel, Spectrum, Statement, is_native
 from autograd_lite._compile.layout import View
 from autograd_lite._compile.lookahead import Lookahead
 from autograd_lite._compile.operations import COMPARISONS, elementwise_name
+from autograd_lite._compile.pairs import as_complex, as_pairs, is_pair_type
 from autograd_lite._compile.simplify import assemble
 from autograd_lite._compile.target import Target
 from autograd_lite._graph.program import Instruction, Program, Var
@@ -29,13 +31,18 @@ _INDEX = np.dtype(np.int64)
 
 
 def lower(
-    program: Program, target: Target, threads: int, shortcuts: bool = False
+    program: Program,
+    target: Target,
+    threads: int,
+    shortcuts: bool = False,
+    protected: Collection[int] = (),
 ) -> list[Kernel | Fallback]:
     """The kernels of a program. Its inputs, then its outputs, are the buffers with slots.
 
     With `shortcuts`, it may use methods that hold only for finite numbers, and checks for those.
+    The `protected` slots are written only by the copies that end the program's work on them.
     """
-    lowering = _Lowering(program, Emitter(target, threads), shortcuts)
+    lowering = _Lowering(program, Emitter(target, threads), shortcuts, protected)
     for lowering.emitter.origin, instruction in enumerate(program.instructions):
         lowering.add(instruction)
     return lowering.emitter.kernels
@@ -44,21 +51,31 @@ def lower(
 def native_name(instruction: Instruction) -> str | None:
     """The name under which an instruction is compiled, or None if NumPy has to run it."""
     variables = (*instruction.variables(), *instruction.outputs)
-    if not all(var.size and is_native(var.dtype) for var in variables):
+    op, types = instruction.op, {var.dtype for var in variables}
+    if not all(var.size for var in variables):
         return None
-    op = instruction.op
+    if op is ew.astype and len(types) == 1 and is_pair_type(*types):
+        return "copy"
+    if op not in (as_pairs, as_complex) and not all(map(is_native, types)):
+        return None
     if op in CONTRACTIONS and instruction.outputs[0].dtype.kind != "f":
         return None
     return op.name if op in RULES else elementwise_name(instruction)
 
 
+def _dense(var: Var, slot: int | None = None) -> View:
+    """New memory for a variable. A complex one lies as pairs of real numbers."""
+    if is_pair_type(var.dtype):
+        return View.dense((*var.shape, 2), np.finfo(var.dtype).dtype, slot=slot)
+    return View.dense(var.shape, var.dtype, slot=slot)
+
+
 class _Lowering:
-    def __init__(self, program: Program, emitter: Emitter, shortcuts: bool) -> None:
-        self.emitter, self.shortcuts = emitter, shortcuts
-        ends = {
-            var: View.dense(var.shape, var.dtype, slot=slot)
-            for slot, var in enumerate((*program.inputs, *program.outputs))
-        }
+    def __init__(
+        self, program: Program, emitter: Emitter, shortcuts: bool, protected: Collection[int]
+    ) -> None:
+        self.emitter, self.shortcuts, self.protected = emitter, shortcuts, protected
+        ends = {x: _dense(x, slot) for slot, x in enumerate((*program.inputs, *program.outputs))}
         self.views = {var: ends.pop(var) for var in program.inputs}
         self.destinations = ends
         self.lookahead = Lookahead(program, self.views, ends)
@@ -76,7 +93,7 @@ class _Lowering:
         name = native_name(instruction)
         if name is None:
             outputs = [
-                self.destinations.get(var) or View.dense(var.shape, var.dtype)
+                self.destinations.get(var) or self.final_place(var) or _dense(var)
                 for var in instruction.outputs
             ]
             views = [x if isinstance(x, View) else None for x in operands]
@@ -84,11 +101,20 @@ class _Lowering:
             self.views.update(zip(instruction.outputs, outputs, strict=True))
         elif out in self.destinations:
             self.views[out] = self.destinations[out]
-            self.emitter.copy(operands[0], self.views[out])
+            if operands[0].buffer is not self.views[out].buffer:
+                self.emitter.copy(operands[0], self.views[out])
         elif instruction.op in RULES:
             self.views[out] = RULES[instruction.op](self, out, *operands, **instruction.options)
         else:
             self.views[out] = self.elementwise(name, out, operands)
+
+    def final_place(self, var: Var) -> View | None:
+        """The output's own memory, for a result whose making could not fuse with the last copy."""
+        place = self.lookahead.final_place(var)
+        return place if place and place.buffer.slot not in self.protected else None
+
+    def room(self, var: Var, order: Sequence[int] | None = None) -> View:
+        return self.final_place(var) or View.dense(var.shape, var.dtype, order)
 
     def cast(self, x: Any, dtype: np.dtype) -> Any:
         if not isinstance(x, View):
@@ -152,7 +178,7 @@ class _Lowering:
         ordered = len(first.shape) == len(shape)
         gaps = sum(part.size for part in parts) < out.size
         result = self.joins.get(out) or (None if gaps else self.place_in_join(out))
-        result = result or View.dense(shape, out.dtype, first.order() if ordered else None)
+        result = result or self.room(out, first.order() if ordered else None)
         if gaps:
             self.emitter.copy(out.dtype.type(0), result)
         for part, key in zip(parts, keys, strict=True):
@@ -168,7 +194,7 @@ class _Lowering:
             return None
         whole = step.outputs[0]
         if whole not in self.joins:
-            self.joins[whole] = View.dense(whole.shape, whole.dtype)
+            self.joins[whole] = self.room(whole)
             self.join_keys[whole] = _keys(step.operands, step.options["axis"])
         return self.joins[whole].slice(self.join_keys[whole][position]).reshape(var.shape)
 
@@ -177,9 +203,7 @@ class _Lowering:
 
     def set_slice(self, out: Var, x: View, value: Any, key: Key) -> View:
         like = value if isinstance(value, View) and not x.moving_axes() else x
-        result = View.dense(
-            out.shape, out.dtype, like.order() if len(like.shape) == out.ndim else None
-        )
+        result = self.room(out, like.order() if len(like.shape) == out.ndim else None)
         self.emitter.copy(x, result)
         value = value if isinstance(value, View) else self.cast(value, out.dtype)
         self.emitter.copy(value, result.slice(key), overwrites=True)
@@ -190,12 +214,15 @@ class _Lowering:
         return self.emitter.reshaped(result, out.shape)
 
     def indexed(self, table: View, index: View, axis: int) -> tuple[View, View, tuple[int, int]]:
-        """The table and the checked index, spread as `take`'s result is, and the indexed axis."""
+        """The table and the checked index, both in the shape of what is taken, and the axis."""
         axes = list(zip(table.shape, table.strides, strict=True))
         size = table.shape[axis]
         for comparison, bound in (("greater_equal", -size), ("less", size)):
             ok = self.emitter.map(comparison, [index, np.int64(bound)], _BOOL, _INDEX)
             self.require(Var((), _BOOL), ok, ok, None)
+        if self.instruction.op in (indexing.take_along, indexing.add_along):
+            spread = table.restrided([*axes[:axis], (index.shape[axis], 0), *axes[axis + 1 :]])
+            return spread, index, axes[axis]
         spread = table.restrided([*axes[:axis], *[(n, 0) for n in index.shape], *axes[axis + 1 :]])
         index = index.slice((*[slice(None)] * len(index.shape), *[None] * len(axes[axis + 1 :])))
         return spread, index.broadcast_to(spread.shape), axes[axis]
@@ -208,13 +235,41 @@ class _Lowering:
         return result
 
     def scatter(self, out: Var, initial: Operand, index: View, value: View, axis: int) -> View:
-        result = View.dense(out.shape, out.dtype)
+        result = self.room(out)
         self.emitter.copy(initial, result)
         table, index, detail = self.indexed(result, index, axis)
         order = range(len(table.shape))
         args = value.broadcast_to(table.shape).access(order), index.access(order)
-        statement = Statement(self.instruction.op.name, args, table.access(order), detail)
+        name = "put" if self.instruction.op is indexing.put else "scatter_add"
+        statement = Statement(name, args, table.access(order), detail)
         self.emitter.emit(math.prod(table.shape), statement, overwrites=True)
+        return result
+
+    def sum_at(self, out: Var, x: View, index: View, axis: int, size: int) -> View:
+        return self.scatter(out, out.dtype.type(0), index, x, axis)
+
+    def scan(self, out: Var, x: View, axis: int) -> View:
+        return self.emitter.scan(self.instruction.op.name, x, axis, self.room(out, x.order()))
+
+    def as_complex(self, out: Var, pairs: View) -> View:
+        return (
+            pairs if pairs.strides[-1] == 1 else self.emitter.reordered(pairs, range(out.ndim + 1))
+        )
+
+    def butterflies(
+        self, out: Var, x: View, roots: View, axis: int, to: int, sign: int, scale: float
+    ) -> View:
+        result, last = self.room(out), out.ndim - 1
+        ends = (x, axis), (result, to)
+        strides = [(view.strides[i], view.strides[last]) for view, i in ends]
+        source, target = (view.slice((*along(i, 0), *along(last - 1 - i, 0))) for view, i in ends)
+        order = source.order()
+        if source.size > 1 and source.access(order).runs[-1][0] < 8:  # too few to fill a vector
+            order = tuple(sorted(order, key=source.shape.__getitem__))
+        table = roots.slice((0, 0)).broadcast_to(source.shape)
+        spectrum = Spectrum(x.shape[axis], sign, scale, *strides)
+        args = source.access(order), table.access(order)
+        self.emitter.emit(source.size, Statement("fourier", args, target.access(order), spectrum))
         return result
 
     def contraction(self, out: Var, a: View, b: View, **options: Any) -> View:
@@ -244,24 +299,29 @@ CONTRACTIONS: dict[Op, tuple[Callable[..., View], ...]] = {
 }
 RULES: dict[Op, Callable[..., View]] = {
     **dict.fromkeys(CONTRACTIONS, _Lowering.contraction),
-    **dict.fromkeys([reductions.sum_, reductions.max_, reductions.min_], _Lowering.reduce),
-    scans.cumsum: lambda self, out, x, axis: self.emitter.scan("cumsum", x, axis),
-    scans.cumprod: lambda self, out, x, axis: self.emitter.scan("cumprod", x, axis),
+    **dict.fromkeys(
+        [reductions.sum_, scans.prod, reductions.max_, reductions.min_], _Lowering.reduce
+    ),
+    **dict.fromkeys([scans.cumsum, scans.cumprod, scans.cummax, scans.cummin], _Lowering.scan),
     ew.require: _Lowering.require,
     shapes.reshape: _Lowering.reshape,
     shapes.broadcast_to: _Lowering.broadcast_to,
     shapes.transpose: lambda self, out, x, axes: x.transpose(axes),
+    shapes.strided: lambda self, out, x, shape, steps: x.restrided(
+        [(size, step * x.strides[0]) for size, step in zip(shape, steps, strict=True)]
+    ),
     shapes.concatenate: _Lowering.concatenate,
     indexing.slice_: lambda self, out, x, key: x.slice(key),
     indexing.unslice: lambda self, out, x, key, shape: self.assemble(
         out, x, keys=[key], shape=shape
     ),
     indexing.set_slice: _Lowering.set_slice,
-    indexing.take: _Lowering.take,
+    **dict.fromkeys([indexing.take, indexing.take_along], _Lowering.take),
     indexing.put: _Lowering.scatter,
-    indexing.scatter_add: lambda self, out, x, index, axis, size: self.scatter(
-        out, out.dtype.type(0), index, x, axis
-    ),
+    **dict.fromkeys([indexing.scatter_add, indexing.add_along], _Lowering.sum_at),
+    as_pairs: lambda self, out, x: x,
+    as_complex: _Lowering.as_complex,
+    butterflies: _Lowering.butterflies,
     assemble: _Lowering.assemble,
     windows: _Lowering.windows,
     overlap_add: _Lowering.overlap_add,

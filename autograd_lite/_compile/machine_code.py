@@ -5,13 +5,13 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from autograd_lite._compile.codegen import contraction, copies, maps, runtime
+from autograd_lite._compile.codegen import butterflies, contraction, copies, maps, runtime
 from autograd_lite._compile.codegen.body import KERNEL_PARAMETERS
 from autograd_lite._compile.codegen.builder import Function
 from autograd_lite._compile.spec import Spec
 from autograd_lite._compile.target import Target
 
-_GENERATORS = {"map": maps, "contract": contraction, "transpose": copies}
+_GENERATORS = {"map": maps, "contract": contraction, "transpose": copies, "fourier": butterflies}
 _ATTRIBUTES = (
     'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
 )

@@ -131,6 +131,10 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
             totals = detail if op in SCANS else out.runs
             summed = tuple(stride == 0 for stride in strides_over(totals, sizes))
             stores.append((op, out.dtype, [value(args[0])], operand(out, written=True)))
+        elif op == "fourier":
+            for access in (args[0], out, args[1]):
+                operand(access, written=access is out, roaming=True)
+            line(op, out.dtype, (), detail)
         elif op in SCATTERS:
             place = (operand(out, written=True, roaming=True), *detail)
             stores.append((op, out.dtype, list(map(value, args)), place))
@@ -164,6 +168,8 @@ def _finished(nest: Nest, kernel: Kernel | None, target: Target, threads: int) -
         return [_as_contraction(nest, across, target, threads)]
     if nest.has("transpose"):
         return [_as_transpose(nest, target)]
+    if nest.has("fourier"):
+        return [_as_fourier(nest, target)]
     stages = _in_stages(nest, _lanes(nest, target)) if nest.has(*REDUCTIONS) else None
     if stages is None:
         return [_as_map(nest, target)]
@@ -217,9 +223,10 @@ def _as_map(nest: Nest, target: Target) -> Nest:
     lanes, last = _lanes(nest, target), len(nest.sizes) - 1
     blocks, units = [], 1
     for axis, size in enumerate(nest.sizes):
-        if units >= 16 or nest.has(*SCATTERS):
+        if units >= 16 or (axis == last and nest.has(*SCATTERS)):
             break
-        if not nest.summed[axis]:
+        # Where a scatter's result stands still, two blocks could name the same place.
+        if not nest.summed[axis] and all(x.strides[axis] for x in nest.operands if x.written):
             step = 1
             if axis == last:
                 vectors = -(-size // lanes)
@@ -284,6 +291,15 @@ def _as_transpose(nest: Nest, target: Target) -> Nest:
         for axis, step in steps.items()
     }
     return _with_spec(nest, "transpose", [(i, steps.get(i, 1)) for i in range(last + 1)], lanes)
+
+
+def _as_fourier(nest: Nest, target: Target) -> Nest:
+    dtype, points, last = nest.body[0].dtype, nest.body[0].detail.points, len(nest.sizes) - 1
+    lanes = target.lanes(dtype)
+    _with_spec(nest, "fourier", [(i, lanes if i == last else 1) for i in range(last + 1)], lanes)
+    nest.cycles = 30 + nest.spec.units * points * (10 + 2 * math.log2(points))
+    nest.scratch = 4 * points * target.vector_bytes + 64
+    return nest
 
 
 def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> Nest:

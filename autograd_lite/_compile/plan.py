@@ -54,7 +54,6 @@ class Strided(NamedTuple):
     """An operand or output of a NumPy call. Strides count bytes."""
 
     address: Address
-    shape: Shape
     strides: Shape
 
 
@@ -108,7 +107,8 @@ def fingerprint(program: Program) -> str:
 
 def _compile(program: Program, request: Request) -> Plan:
     replaces, protected, target, threads, shortcuts = request
-    nests = to_nests(recompute(fuse(lower(program, target, threads, shortcuts))), target, threads)
+    kernels = lower(program, target, threads, shortcuts, protected)
+    nests = to_nests(recompute(fuse(kernels)), target, threads)
     stages = schedule(nests, replaces, protected, target, threads)
     header = aligned(8 * (len(program.inputs) + len(program.outputs) + 16))
     panel = aligned(max((nest.scratch for nest in nests if isinstance(nest, Nest)), default=0))
@@ -124,11 +124,11 @@ def _compile(program: Program, request: Request) -> Plan:
 
     def strided(view: View) -> Strided:
         strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
-        return Strided(address(view.buffer, view.offset), view.shape, strides)
+        return Strided(address(view.buffer, view.offset), strides)
 
     def call(nest: Nest) -> Call:
         operands = [address(operand.buffer, operand.offset) for operand in nest.operands]
-        operands += [Address(ARENA, header, panel)] * nest.spec.packs
+        operands += [Address(ARENA, header, panel)] * bool(nest.scratch)
         kernel = specs.setdefault(nest.spec, len(specs))
         origins = tuple(dict.fromkeys(nest.origins))
         return Call(

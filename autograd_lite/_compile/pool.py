@@ -1,7 +1,7 @@
 """The worker threads and the arenas that all executables share.
 
 A worker is a Python thread that stays in generated code, without the GIL, while jobs keep coming,
-and goes back to sleep on a lock when they stop.
+and goes back to sleep on a lock when they stop. It is recalled to Python for chores: NumPy calls.
 """
 
 import atexit
@@ -9,6 +9,8 @@ import ctypes
 import functools
 import os
 import threading
+from collections import deque
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -32,6 +34,24 @@ class Arena:
         self.memory[8:24].view(np.int64)[:] = pool.address, _TYPES.ctypes.data
         self.address = ctypes.c_void_p(self.memory.ctypes.data)
         self.size = size
+
+
+class _Chore:
+    """A task, and how it ended. A `Future` would cost as much as some of the tasks."""
+
+    def __init__(self, task: Callable[[], None]) -> None:
+        self.task = task
+        self.error: Exception | None = None
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
+
+    def run(self) -> None:
+        try:
+            self.task()
+        except Exception as error:
+            self.error = error
+        finally:
+            self.unfinished.release()
 
 
 class Pool:
@@ -62,11 +82,13 @@ class Pool:
         self._words[runtime.CREDIT] = runtime.MOST_CREDIT
         self._workers: list[tuple[threading.Thread, threading.Event]] = []
         self._starting = threading.Lock()
+        self._chores: deque[_Chore] = deque()
+        self._stopped = False
         self.awake = 1  # threads from this number on may be asleep
 
     def wake(self, threads: int) -> None:
         """Have this many threads, the caller's included, look for jobs."""
-        if self._words[runtime.CREDIT] < 0 or self._words[runtime.STOP]:
+        if self._words[runtime.CREDIT] < 0 or self._stopped:
             return
         with self._starting:
             while len(self._workers) < threads - 1:
@@ -80,15 +102,37 @@ class Pool:
         for _, call in self._workers[: threads - 1]:
             call.set()
 
+    def share(self, tasks: Sequence[Callable[[], None]]) -> None:
+        """Run the tasks, each on whichever thread is free first, and raise the first error."""
+        chores = list(map(_Chore, tasks))
+        self._chores.extend(chores)
+        self._words[runtime.RECALL] = 1
+        self.wake(len(chores))
+        self._do_chores()
+        for chore in chores:
+            with chore.unfinished:
+                if chore.error:
+                    raise chore.error
+
+    def _do_chores(self) -> None:
+        while True:
+            try:
+                chore = self._chores.popleft()
+            except IndexError:
+                self._words[runtime.RECALL] = self._stopped
+                return
+            chore.run()
+
     def _serve(self, number: int, call: threading.Event) -> None:
-        while call.wait() and not self._words[runtime.STOP]:
+        while call.wait() and not self._stopped:
             call.clear()
+            self._do_chores()
             self._work(self.address, number)
             self.awake = min(self.awake, number)
 
     def _stop(self) -> None:
         """Get the workers out of generated code before the interpreter frees it."""
-        self._words[runtime.STOP] = 1
+        self._words[runtime.RECALL] = self._stopped = True
         for worker, call in self._workers:
             while worker.is_alive():
                 call.set()

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._compile.complexes import in_real_numbers
 from autograd_lite._compile.merge_sums import merge_sums
 from autograd_lite._graph.program import Instruction, Program, Var, infer
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops.indexing import Key, put, set_slice, slice_, take, unslice
+from autograd_lite._ops.indexing import Key, put, set_slice, slice_, take, take_along, unslice
 from autograd_lite._ops.op import ELEMENTWISE, Op, Shape
 from autograd_lite._ops.products import matmul
 from autograd_lite._ops.shapes import broadcast_to, reshape, transpose
@@ -28,7 +29,7 @@ assemble = Op("assemble", _assemble, infer=lambda *parts, keys, shape: (shape, p
 
 def simplify(program: Program) -> tuple[Program, list[np.ndarray]]:
     """The program as lowering takes it, and the constants that became its last inputs."""
-    program = without_dead_code(_Rewriter(without_dead_code(program)).run())
+    program = without_dead_code(_Rewriter(without_dead_code(in_real_numbers(program))).run())
     merged = merge_sums(program)
     if merged.instructions != program.instructions:
         program = _Rewriter(without_dead_code(merged)).run()
@@ -44,7 +45,7 @@ def without_dead_code(program: Program, effects: bool = True) -> Program:
     kept = []
     for instruction in reversed(program.instructions):
         if (
-            effects and (instruction.op.effectful or instruction.op in (take, put))
+            effects and (instruction.op.effectful or instruction.op in (take, put, take_along))
         ) or not live.isdisjoint(instruction.outputs):
             live.update(instruction.variables())
             kept.append(instruction)

@@ -14,8 +14,8 @@ class Line(NamedTuple):
     """One value of a kernel's body. `args` number earlier lines.
 
     `detail` is the operand of a load, store or reduction, the bytes of a constant, the two
-    operands of a contraction, (operand, size, stride) for an index, and otherwise the dtype to
-    compute in.
+    operands of a contraction, (operand, size, stride) for an index, a transform's `Spectrum`, and
+    otherwise the dtype to compute in.
     """
 
     op: str
@@ -31,7 +31,7 @@ class Spec(NamedTuple):
     `blocks` lists (axis, block size) from the outermost in.
     """
 
-    generator: str  # "map", "contract" or "transpose"
+    generator: str  # "map", "contract", "transpose" or "fourier"
     sizes: Shape
     summed: tuple[bool, ...]
     dtypes: tuple[np.dtype, ...]  # per operand

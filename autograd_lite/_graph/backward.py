@@ -28,9 +28,10 @@ def backward(
 
     Later nodes go first, so a node's gradient is complete when its turn comes.
     """
-    pending = _Pending()
+    pending, given = _Pending(), {}
     for node, g in seeds:
-        pending.add(node, conjugated(g))
+        given[node] = conjugated(g), g
+        pending.add(node, given[node][0])
     results = {}
     observers = mode.observers
     heap, totals = pending.heap, pending.totals
@@ -38,7 +39,9 @@ def backward(
         node = heappop(heap)[1]
         g, op = totals.pop(node), node.op
         if keep(node):
-            results[node] = conjugated(g)
+            results[node] = (
+                given[node][1] if node in given and g is given[node][0] else conjugated(g)
+            )
         gradients: Sequence[Value] = ()
         if op is None:
             pass
@@ -143,7 +146,7 @@ class _Pending:
         """
         source = node.inputs[0]
         total = self.totals.get(source)
-        if g.size >= primitives.LARGE and g.size >= math.prod(source.shape):
+        if g.size >= primitives.LARGE and 3 * g.size > math.prod(source.shape):
             return False  # it is not mostly zero
         for value in (g, total, *(node.saved or ())):
             if isinstance(value, Interceptor):

@@ -15,7 +15,7 @@ from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value
+from autograd_lite._ops.op import LARGE, Value
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value, duplicate, wrap
 from autograd_lite.errors import ShapeError
@@ -32,6 +32,8 @@ def full_like(
     if isinstance(fill_value, Tensor):
         filled = stretched(cast(fill_value, dtype), shape)
         return wrap(filled) if isinstance(a, Tensor) and a._trace.level >= 0 else filled
+    if math.prod(shape) >= LARGE:  # arrays never change, so one element can stand for all
+        return constant(np.broadcast_to(np.full(np.shape(fill_value), fill_value, dtype), shape), a)
     zero = type(fill_value) is int and fill_value == 0
     return constant(np.zeros(shape, dtype) if zero else np.full(shape, fill_value, dtype), a)
 

@@ -15,6 +15,8 @@ from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_array, as_value, duplicate, snapshot
 from autograd_lite.errors import ShapeError
 
+_PLAIN = {int, type(None)}
+
 
 class _Selection(NamedTuple):
     """A key in two parts: a basic one, and index arrays by the axis of its result."""
@@ -24,8 +26,15 @@ class _Selection(NamedTuple):
     adjacent: bool  # no slice stands between the arrays, so their axes stay where they are
 
 
+def _is_plain(entry: Any) -> bool:
+    """Whether it is None, a Python integer or a slice of those, as most entries are."""
+    if type(entry) is slice:
+        return {type(entry.start), type(entry.stop), type(entry.step)} <= _PLAIN
+    return type(entry) in _PLAIN
+
+
 def _entry(entry: Any) -> Any:
-    if entry is None or entry is ... or type(entry) is int:
+    if entry is ... or _is_plain(entry):
         return entry
     if type(entry) is slice:
         bounds = entry.start, entry.stop, entry.step
@@ -119,8 +128,9 @@ def _rearranged(x: Value, order: tuple[int, ...], shape: Shape) -> Value:
 
 @implements(operator.getitem)
 def _getitem(x: Value, key: Any) -> Value:
-    if type(key) is int and x.ndim:
-        return slice_(x, key=(key,))
+    entries = key if type(key) is tuple else (key,)
+    if all(map(_is_plain, entries)):
+        return slice_(x, key=entries)
     selection = _parse(x.shape, key)
     if selection.arrays:
         return index(x, selection)

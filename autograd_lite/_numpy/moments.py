@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, masked, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops import scans
+from autograd_lite._ops import reductions, scans
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Value, dtype_of
@@ -38,6 +38,8 @@ def mean(
 ) -> Value:  # fmt: skip
     a, result = _summable(a, dtype)
     axes = as_axes(axis, a.ndim)
+    if where is True and a.dtype.kind in "fc":
+        return cast(reductions.mean(a, axis=axes, keepdims=bool(keepdims)), result)
     total = sum_(a, axes, keepdims=keepdims, where=where)
     return cast(total / _count(a, axes, keepdims, where), result)
 

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autograd_lite._graph.mode import scoped
 from autograd_lite._numpy.reductions import sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped, transposed, with_ndim
 from autograd_lite._ops import products as ops
 from autograd_lite._ops.linalg import conj
 from autograd_lite._ops.op import Value, dtype_of
-from autograd_lite._ops.shapes import reshape
+from autograd_lite._ops.shapes import pad_with, reshape
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError
@@ -23,19 +22,14 @@ from autograd_lite.errors import ShapeError
 @implements(np.matmul, np.linalg.matmul)
 def _matmul(a: Value, b: Value) -> Value:
     a, b = as_value(a), as_value(b)
-    return ops.matmul(a, b) if a.ndim > 1 and b.ndim > 1 else matmul(a, b)
-
-
-@scoped
-def matmul(a: Value, b: Value) -> Value:
-    """With a vector on either side: a row on the left, a column on the right."""
-    if problem := ops.matmul_hint(a.shape, b.shape):
-        raise ShapeError(f"matmul: {problem}")
-    out = ops.matmul(
-        reshape(a, shape=(1, *a.shape)) if a.ndim == 1 else a,
-        reshape(b, shape=(*b.shape, 1)) if b.ndim == 1 else b,
-    )
-    return reshape(out, shape=out.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
+    if a.ndim > 1 and b.ndim > 1:
+        return ops.matmul(a, b)
+    if not a.ndim or not b.ndim:
+        raise ShapeError(f"matmul: {ops.matmul_hint(a.shape, b.shape)}")
+    if b.ndim <= 2:
+        return ops.matvec(a, b) if b.ndim == 1 else ops.vecmat(a, b)
+    ops.vecmat.check_shapes((a, b), {})
+    return ops.matvec(b.mT, a)
 
 
 @composes(np.dot)
@@ -105,8 +99,10 @@ def _with_core(name: str, x: Any, ndim: int) -> Value:
 @composes(np.matvec)
 def _matvec(x1: Value, x2: Value) -> Value:
     a, v = _with_core("matvec", x1, 2), _with_core("matvec", x2, 1)
+    if v.ndim == 1:
+        return ops.matvec(a, v)
     if a.ndim == 2:
-        return _matmul(v, a.mT)
+        return ops.matmul(v, a.mT)
     product = ops.matmul(a, reshape(v, shape=(*v.shape, 1)))
     return reshape(product, shape=product.shape[:-1])
 
@@ -140,15 +136,15 @@ def _cross(
 ) -> Value:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = (list(np.unstack(as_value(x), axis=i)) for x, i in [(a, axisa), (b, axisb)])
-    if len(u) not in (2, 3) or len(v) not in (2, 3):
-        raise ShapeError(f"cross: vectors need 2 or 3 components, not {len(u)} and {len(v)}.")
-    z = u[0] * v[1] - u[1] * v[0]
-    if len(u) == len(v) == 2:
-        return z
-    zero: Value = 0
-    u, v = [*u, zero], [*v, zero]
-    return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], z], axisc)
+    u, v = moveaxis(as_value(a), axisa, -1), moveaxis(as_value(b), axisb, -1)
+    sizes = u.shape[-1], v.shape[-1]
+    if not {*sizes} <= {2, 3}:
+        raise ShapeError(f"cross: vectors need 2 or 3 components, not {sizes[0]} and {sizes[1]}.")
+    if sizes == (2, 2):
+        return u[..., 0] * v[..., 1] - u[..., 1] * v[..., 0]
+    if 2 in sizes:
+        u, v = (pad_with(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in (u, v))
+    return moveaxis(ops.cross(u, v), -1, axisc)
 
 
 @composes(np.linalg.cross)

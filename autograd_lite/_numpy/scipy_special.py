@@ -20,7 +20,13 @@ def _scipy() -> Any:
 
 
 def _op(name: str, *rules: Callable[..., Value]) -> Op:
-    return Op(name, lambda *operands: getattr(_scipy(), name)(*operands), ELEMENTWISE, rules)
+    return Op(
+        name,
+        lambda *operands: getattr(_scipy(), name)(*operands),
+        ELEMENTWISE,
+        rules,
+        in_parts=True,
+    )
 
 
 def _trigamma(x: Value) -> Value:
@@ -54,7 +60,11 @@ def _ratio(a: Value, b: Value) -> Value:
 
 
 polygamma = Op(
-    "polygamma", _polygamma, ELEMENTWISE, [lambda g, x, order: g * polygamma(x, order=order + 1)]
+    "polygamma",
+    _polygamma,
+    ELEMENTWISE,
+    [lambda g, x, order: g * polygamma(x, order=order + 1)],
+    in_parts=True,
 )
 psi = _op("psi", lambda g, x: g * polygamma(x, order=1))
 log_ndtr = _op("log_ndtr", lambda g, x: g * (2 / _ROOT_2PI / erfcx(x / -math.sqrt(2))))

@@ -10,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
-from autograd_lite._numpy.shapes import moveaxis, reshaped, with_ndim
+from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.indexing import checked_index, take
-from autograd_lite._ops.op import Shape, Value
+from autograd_lite._ops.indexing import take, take_along
+from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
@@ -41,21 +41,13 @@ def _take(
     return take(a, _as_index("take", indices, a.shape[axis], mode), axis=axis)
 
 
-def _flat_places(shape: Shape, index: Value, axis: int) -> Value:
-    """For an index along one axis, the positions in the flattened array."""
-    starts: Value = 0
-    for i, size in enumerate(shape):
-        if i != axis:
-            steps = np.arange(size) * math.prod(shape[i + 1 :])
-            starts = starts + steps.reshape(size, *[1] * (len(shape) - i - 1))
-    stride = math.prod(shape[axis + 1 :])
-    index = index if stride == 1 else index * stride
-    return index if len(shape) == 1 else index + starts
-
-
 def gather(a: Value, index: Value, axis: int) -> Value:
-    """`np.take_along_axis`, for an index that is known to lie between 0 and the axis's size."""
-    return take(reshaped(a, (a.size,)), _flat_places(a.shape, index, axis), axis=0)
+    """`np.take_along_axis`. The two have equally many axes, and broadcast on all but `axis`."""
+    outer = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in (a, index)]
+    if outer[0] != outer[1]:
+        both = np.broadcast_shapes(*outer)
+        a, index = (stretched(x, (*both[:axis], x.shape[axis], *both[axis:])) for x in (a, index))
+    return take_along(a, index, axis=axis)
 
 
 def _index_along(name: str, a: Value, indices: Any, axis: int) -> Value:
@@ -66,9 +58,7 @@ def _index_along(name: str, a: Value, indices: Any, axis: int) -> Value:
             f"{name}: indices of shape {index.shape} must match shape {a.shape} on every axis but "
             f"{axis}. Add a missing axis with indices[..., None]."
         )
-    if type(index) is np.ndarray and index.size and 0 <= index.min() <= index.max() < a.shape[axis]:
-        return index
-    return checked_index(index, a.shape[axis])
+    return index
 
 
 @composes(np.take_along_axis)
@@ -89,7 +79,8 @@ def _assign_flat(name: str, target: Value, places: Value, values: Any) -> None:
 def _put_along_axis(arr: Value, indices: Any, values: Any, axis: int | None) -> None:
     rows, axis = with_axis(arr, axis)
     index = _index_along("put_along_axis", rows, indices, axis)
-    _assign_flat("put_along_axis", arr, _flat_places(rows.shape, index, axis), values)
+    places = gather(np.arange(rows.size).reshape(rows.shape), index, axis)
+    _assign_flat("put_along_axis", arr, places, values)
 
 
 @implements(np.put)

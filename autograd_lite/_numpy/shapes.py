@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from autograd_lite._numpy.reductions import Axis, as_axes, with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._ops import shapes as ops
-from autograd_lite._ops.indexing import along, slice_, take
+from autograd_lite._ops.indexing import slice_, take
 from autograd_lite._ops.op import Shape, Value
 from autograd_lite._ops.windows import Window, windows
 from autograd_lite._tensor.overrides import implements
@@ -90,6 +90,11 @@ def _matrix_transpose(x: Value) -> Value:
 
 @implements(np.moveaxis)
 def moveaxis(a: Value, source: Any, destination: Any) -> Value:
+    if type(source) is int and type(destination) is int:  # the usual case, and much quicker
+        axes = list(range(a.ndim))
+        moving = axes.pop(normalize_axis_index(source, a.ndim, "source"))
+        axes.insert(normalize_axis_index(destination, a.ndim, "destination"), moving)
+        return transposed(a, axes)
     sources = normalize_axis_tuple(source, a.ndim, "source")
     destinations = normalize_axis_tuple(destination, a.ndim, "destination")
     if len(sources) != len(destinations):
@@ -182,12 +187,11 @@ def _rot90(m: Value, k: int = 1, axes: Sequence[int] = (0, 1)) -> Value:
 def _roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if axis is None:
         return reshaped(_roll(reshaped(a, (a.size,)), shift, 0), a.shape)
+    totals = [0] * a.ndim
     for steps, i in np.broadcast(values_of(shift), axis):
-        i = normalize_axis_index(i, a.ndim)
-        if cut := -int(steps) % (a.shape[i] or 1):
-            head, tail = (slice_(a, key=along(i, s)) for s in (slice(cut), slice(cut, None)))
-            a = ops.concatenate(tail, head, axis=i)
-    return a
+        totals[normalize_axis_index(i, a.ndim)] += int(steps)
+    axes = tuple([i for i, size in enumerate(a.shape) if size and totals[i] % size])
+    return ops.roll(a, shift=tuple([totals[i] for i in axes]), axis=axes) if axes else a
 
 
 @composes(np.tile)

@@ -13,6 +13,7 @@ from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, ax
 from autograd_lite._numpy.registry import constant, store, values_of
 from autograd_lite._numpy.shapes import reshaped, stretched
 from autograd_lite._ops import elementwise as ew
+from autograd_lite._ops import scans
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, scatter_add, set_slice, take
 from autograd_lite._ops.op import Value
@@ -128,6 +129,8 @@ def _accumulate(ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> Va
     axis = normalize_axis_index(axis, a.ndim)
     if ufunc in (np.add, np.multiply):
         return (np.cumsum if ufunc is np.add else np.cumprod)(a, axis, a.dtype)
+    if ufunc in (np.maximum, np.minimum) and a.size and a.dtype.kind != "c":
+        return (scans.cummax if ufunc is np.maximum else scans.cummin)(a, axis=axis)
     if _is_associative(ufunc) or a.shape[axis] == 0:
         return _scan(ufunc, a, axis)
     return np.stack(list(itertools.accumulate(np.unstack(a, axis=axis), ufunc)), axis)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autograd_lite._ops.elementwise import cast, imag, where, zero_wins
-from autograd_lite._ops.linalg import adjoint, conj, identity, inv, real_dtype, solve, stacked
+from autograd_lite._ops.linalg import adjoint, conj, identity, lower_inv, real_dtype, solve, stacked
 from autograd_lite._ops.op import Shape, Value, dtype_of
 from autograd_lite._ops.scans import like_operand
 from autograd_lite._ops.shapes import concatenate
@@ -33,7 +33,7 @@ def _row(x: Value) -> Value:
 
 
 def _cholesky_rule(g: Value, out: Value) -> Value:
-    inverse = inv(out)
+    inverse = lower_inv(out)
     return _onto_lower(adjoint(inverse) @ _lower_half(adjoint(out) @ conj(g)) @ inverse)
 
 
@@ -71,7 +71,7 @@ def _qr_rule(g: Value, out: Value) -> Value:
         (r, rest), (gr, g_rest) = ((x[..., :count], x[..., count:]) for x in (r, gr))
         gq = gq + q @ (rest @ adjoint(g_rest))
     half = _lower_half(r @ adjoint(gr) - adjoint(gq) @ q)
-    gradient = (gq + q @ (half + adjoint(half))) @ adjoint(inv(r))
+    gradient = (gq + q @ (half + adjoint(half))) @ lower_inv(adjoint(r))
     return conj(concatenate(gradient, q @ g_rest, axis=q.ndim - 1) if wide else gradient)
 
 

@@ -182,6 +182,47 @@ scatter_add = Op(
 )
 
 
+def _flat_places(shape: Shape, index: np.ndarray, axis: int) -> np.ndarray:
+    """For an index along one axis, the positions in the flattened array."""
+    size, inner = shape[axis], math.prod(shape[axis + 1 :])
+    index = index.astype(np.intp, copy=False)
+    if index.size and index.view(np.uintp).max() >= size:  # some are negative, or too large
+        if (outside := (index < -size) | (index >= size)).any():
+            raise IndexError(
+                f"index {index[outside][0]} is out of bounds for an axis of size {size}"
+            )
+        index = np.where(index < 0, index + size, index)
+    starts = np.arange(math.prod(shape[:axis])) * (size * inner)
+    if inner != 1:
+        starts, index = starts[:, None] + np.arange(inner), index * inner
+    return index + starts.reshape((*shape[:axis], 1, *shape[axis + 1 :]))
+
+
+def _add_along(x: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.ndarray:
+    total = np.zeros((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
+    np.add.at(total.reshape(-1), _flat_places(total.shape, index, axis).ravel(), x.ravel())
+    return total
+
+
+# `np.take_along_axis` and its transpose. `index` has the shape of `x` on every other axis.
+take_along = Op(
+    "take_along",
+    lambda x, index, axis: x.take(_flat_places(x.shape, index, axis)),
+    LINEAR,
+    [lambda g, index, axis, x_shape: add_along(g, index, axis=axis, size=x_shape[axis]), None],
+    operands="x index",
+    infer=lambda x, index, axis: (index.shape, x.dtype),
+)
+add_along = Op(
+    "add_along",
+    _add_along,
+    LINEAR,
+    [lambda g, index, axis: take_along(g, index, axis=axis), None],
+    operands="x index",
+    infer=lambda x, index, axis, size: ((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype),
+)
+
+
 def _put_value_rule(g: Value, index: Value, axis: int) -> Value:
     """Where an index names a place twice, only the last write has any effect."""
     turns = np.arange(index.size).reshape(index.shape)
@@ -211,3 +252,6 @@ put = Op(
     infer=lambda x, index, value, axis: (x.shape, x.dtype),
     batch=_batch_put,
 )
+
+INDEXED = (take, put, scatter_add, take_along, add_along)
+"""The primitives that raise if an index is out of bounds."""

@@ -46,7 +46,24 @@ def _trace(x: Value) -> Value:
     return (x * identity(x)).sum((-2, -1), keepdims=True)
 
 
-inv = stacked("inv", np.linalg.inv, lambda g, out: -(out.mT @ g @ out.mT), infer=like_operand)
+def _inv_rule(g: Value, out: Value) -> Value:
+    return -(out.mT @ g @ out.mT)
+
+
+def _lower_inverse(x: np.ndarray) -> np.ndarray:
+    """By halves, which is mostly matrix products, and several times faster than elimination."""
+    half = x.shape[-1] // 2
+    if half <= 16:
+        return np.linalg.inv(x)
+    out = np.zeros(x.shape, x.dtype)
+    top = out[..., :half, :half] = _lower_inverse(x[..., :half, :half])
+    bottom = out[..., half:, half:] = _lower_inverse(x[..., half:, half:])
+    out[..., half:, :half] = -bottom @ (x[..., half:, :half] @ top)
+    return out
+
+
+inv = stacked("inv", np.linalg.inv, _inv_rule, infer=like_operand)
+lower_inv = stacked("inv", _lower_inverse, _inv_rule, infer=like_operand)  # of a lower triangle
 
 
 def _solve_backward(g: Value, a: Value, out: Value, wanted: list[bool]) -> list[Value]:

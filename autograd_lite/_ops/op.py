@@ -121,6 +121,8 @@ class Op:
         multiple: `forward` returns a tuple; `g` and `out` are tuples, `infer` returns a list.
         view: NumPy would return a view of the first operand.
         effectful: It raises or acts on the world, so a compiler keeps every call, in order.
+        in_parts: `forward` is slow, so threads may each run it on a part: of an elementwise
+            operation, or of one that keeps its operand's shape and works along its `axis`.
         effort: How many times more work it does per element than most, to compare with `LARGE`.
     """
 
@@ -143,6 +145,7 @@ class Op:
         multiple: bool = False,
         view: bool = False,
         effectful: bool = False,
+        in_parts: bool = False,
         effort: int = 1,
     ) -> None:
         self.name = name
@@ -162,6 +165,7 @@ class Op:
         self.multiple = multiple
         self.view = view
         self.effectful = effectful
+        self.in_parts = in_parts
         self.effort = effort
         self._needs: dict[int, Any] = {}
 
@@ -176,12 +180,12 @@ class Op:
 
     def run(self, arrays: Sequence[Value], options: Options) -> Value:
         """Compute on plain arrays."""
-        for x in arrays:
-            if type(x) is ndarray and x.size * self.effort >= LARGE:
-                if (out := accelerator().forward(self, arrays, options)) is not None:
-                    return out
-                break
         try:
+            for x in arrays:
+                if type(x) is ndarray and x.size * self.effort >= LARGE:
+                    if (out := accelerator().forward(self, arrays, options)) is not None:
+                        return out
+                    break
             return self.forward(*arrays, **options) if options else self.forward(*arrays)
         except ValueError:
             self.check_shapes(arrays, options)

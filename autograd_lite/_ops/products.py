@@ -1,4 +1,4 @@
-"""The matrix product, of operands with two or more axes whose leading axes broadcast."""
+"""Products of matrices and vectors. `matmul` takes two or more axes; the leading ones broadcast."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from autograd_lite._ops.batching import align
 from autograd_lite._ops.op import BILINEAR, Op, Shape, Value, dtype_of
+from autograd_lite._ops.shapes import stack
 
 
 def as_rows(x: Value) -> Value:
@@ -35,8 +36,8 @@ def _batch(mapped: list[bool], a: Value, b: Value) -> Value:
 
 
 def _infer(a: Value, b: Value) -> tuple[Shape, np.dtype]:
-    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return (*stack, a.shape[-2], b.shape[-1]), dtype_of(a, b)
+    leading = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return (*leading, a.shape[-2], b.shape[-1]), dtype_of(a, b)
 
 
 def matmul_hint(a: Shape, b: Shape) -> str | None:
@@ -68,4 +69,52 @@ matmul = Op(
     infer=_infer,
     batch_shared=_batch,
     hint=matmul_hint,
+)
+
+
+def _matvec(a: Value, b: Value) -> Value:
+    if type(a) is np.ndarray and type(b) is np.ndarray:
+        return a @ b
+    return matmul(as_rows(a), b[:, None]).reshape(a.shape[:-1])
+
+
+def _outer(a: Value, b: Value) -> Value:
+    """As a matrix product, so that the compiler can merge those of a loop into one."""
+    return matmul(a[..., None], b[None])
+
+
+def _vector_rule(g: Value, a: Value) -> Value:
+    return g * a if a.ndim == 1 else vecmat(g.reshape(g.size) if g.ndim > 1 else g, as_rows(a))
+
+
+# Each is one node in place of four. In the first `b` is a vector, and `a` has any number of axes.
+matvec = Op(
+    "matmul",
+    _matvec,
+    BILINEAR,
+    [lambda g, b: _outer(g, b) if g.ndim else g * b, _vector_rule],
+    formula="{a} @ {b}",
+    hint=matmul_hint,
+    composite=True,
+)
+vecmat = Op(
+    "matmul",
+    lambda a, b: matmul(a[None], b)[0],
+    BILINEAR,
+    [lambda g, b: matvec(b, g), lambda g, a: _outer(a, g)],
+    formula="{a} @ {b}",
+    hint=matmul_hint,
+    composite=True,
+)
+
+
+def _cross(a: Value, b: Value) -> Value:
+    (a0, a1, a2), (b0, b1, b2) = ([x[..., i] for i in range(3)] for x in (a, b))
+    parts = a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0
+    return stack(*parts, axis=parts[0].ndim)
+
+
+# Along the last axis, whose size is 3.
+cross: Op = Op(
+    "cross", _cross, BILINEAR, [lambda g, b: cross(b, g), lambda g, a: cross(g, a)], composite=True
 )

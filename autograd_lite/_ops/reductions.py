@@ -1,5 +1,7 @@
 """Primitives that collapse axes. `axis` is a sorted tuple of non-negative axes."""
 
+import math
+
 import numpy as np
 
 from autograd_lite._ops.elementwise import cast, isnan, where
@@ -19,6 +21,20 @@ sum_ = Op(
     lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
     REDUCTION,
     [lambda g, x_shape: broadcast_to(g, shape=x_shape)],
+)
+
+
+def _count(shape: Shape, axis: tuple[int, ...]) -> int:
+    return math.prod([shape[i] for i in axis])
+
+
+# `x` is of a floating type.
+mean = Op(
+    "mean",
+    lambda x, axis, keepdims: sum_(x, axis=axis, keepdims=keepdims) / _count(x.shape, axis),
+    REDUCTION,
+    [lambda g, x_shape, axis: broadcast_to(g / _count(x_shape, axis), shape=x_shape)],
+    composite=True,
 )
 
 

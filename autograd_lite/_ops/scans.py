@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import sqrt
-from autograd_lite._ops.indexing import along, set_slice
+from autograd_lite._ops.elementwise import absolute, cast, divide, isnan, sqrt, where
+from autograd_lite._ops.indexing import add_along, along, set_slice
 from autograd_lite._ops.mathematics import nonzero_or_inf
 from autograd_lite._ops.op import GENERAL, LINEAR, REDUCTION, Op, Shape, Value
 from autograd_lite._ops.reductions import sum_
@@ -61,17 +61,25 @@ def _recurrence(a: Value, b: Value, axis: int) -> Value:
     return set_slice(set_slice(b, at_odd, key=odd), at_even, key=even)
 
 
-def _divisible(g: Value, product: Value) -> bool:
-    """Whether these are plain arrays, and dividing a factor out of `product` is accurate."""
+def _divisible(g: Value, product: Value) -> np.ndarray | None:
+    """g * product, if both are plain arrays and dividing a factor out of that is accurate."""
     if not isinstance(g, np.ndarray | np.generic) or not isinstance(product, np.ndarray):
-        return False
-    size, limits = np.abs(product), np.finfo(product.dtype)
-    return size.size == 0 or bool(limits.tiny**0.5 < size.min() and size.max() < limits.max**0.5)
+        return None
+    size = absolute(product)
+    if not np.finfo(product.dtype).tiny < size.min(initial=1) <= size.max(initial=1) < np.inf:
+        return None
+    try:
+        with np.errstate(under="raise", over="raise"):
+            return g * product
+    except FloatingPointError:
+        return None
 
 
 def _cumprod_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
-    if _divisible(g, out):
-        return flipped(cumsum(flipped(g * out, axis), axis=axis), axis) / x
+    if (terms := _divisible(g, out)) is not None:
+        sums = flipped(cumsum(flipped(terms, axis), axis=axis), axis)
+        if np.isfinite(sums[along(axis, slice(1))]).all():  # an overflow would have lasted
+            return divide(sums, x)
     later = _recurrence(_delayed(flipped(x, axis), axis), flipped(g, axis), axis)
     return _delayed(out, axis) * flipped(later, axis)
 
@@ -85,6 +93,38 @@ cumprod = Op(
 )
 
 
+def _leaders_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
+    """Each result's gradient is split evenly among the elements so far that tie for the lead."""
+    leads = (x == out) | isnan(x)
+    positions = np.arange(x.shape[axis], dtype=np.int32 if x.size < 2**31 else np.intp)
+    positions = positions.reshape((-1,) + (1,) * (x.ndim - axis - 1))
+    later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
+    stays = out[later] == out[earlier]
+    if isinstance(leads, np.ndarray) and not (leads[later] & stays).any():
+        return add_along(g, cummax(leads * positions, axis=axis), axis=axis, size=x.shape[axis])
+    widths = [(int(i == axis), int(i == axis)) for i in range(x.ndim)]
+    stays = pad_with(cast(stays | (isnan(out[later]) & ~leads[later]), g.dtype), widths)
+    count = _recurrence(stays[earlier], cast(leads, g.dtype), axis)
+    shares = _recurrence(flipped(stays[later], axis), flipped(g / count, axis), axis)
+    return where(leads, flipped(shares, axis), 0)
+
+
+cummax = Op(
+    "cummax",
+    lambda x, axis: _running(np.maximum, x, axis),
+    GENERAL,
+    [_leaders_rule],
+    infer=like_operand,
+)
+cummin = Op(
+    "cummin",
+    lambda x, axis: _running(np.minimum, x, axis),
+    GENERAL,
+    [_leaders_rule],
+    infer=like_operand,
+)
+
+
 def product_of_others(x: Value) -> Value:
     """For each element, the product of all the others along the last axis, with no division."""
     last = x.ndim - 1
@@ -93,8 +133,8 @@ def product_of_others(x: Value) -> Value:
 
 
 def _prod_rule(g: Value, x: Value, out: Value, axis: Axes) -> Value:
-    if _divisible(g, out):
-        return g * out / x
+    if (terms := _divisible(g, out)) is not None:
+        return divide(terms, x)
     kept = [i for i in range(x.ndim) if i not in axis]
     moved = x.transpose(*kept, *axis)
     rows = moved.reshape(*moved.shape[: len(kept)], math.prod(moved.shape[len(kept) :]))

@@ -54,8 +54,13 @@ transpose = Op(
 
 def _broadcast_to(x: Value, shape: Shape) -> np.ndarray:
     x = np.asarray(x)
-    if x.size == 1 and x.ndim <= len(shape):  # several times faster than the general way
+    if x.size == 1 and x.ndim <= len(shape):  # these two are several times faster than NumPy's way
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    if x.ndim == len(shape) and x.size and x.flags.c_contiguous:
+        sizes = zip(x.shape, shape, x.strides)  # noqa: B905
+        strides = [0 if have == 1 else step for have, want, step in sizes if have in (1, want)]
+        if len(strides) == x.ndim:
+            return np.ndarray(shape, x.dtype, x, 0, strides)
     return np.broadcast_to(x, shape)
 
 
@@ -66,6 +71,16 @@ broadcast_to = Op(
     [lambda g: g],
     batch=lambda x, shape: broadcast_to(align(x, len(shape)), shape=(x.shape[0], *shape)),
     hint=lambda old, shape: f"cannot stretch {old} to {shape}: only axes of size 1 can grow.",
+    view=True,
+)
+
+
+# `steps` count elements of the vector `x`. This is how a kernel reads an array with gaps.
+strided = Op(
+    "strided",
+    lambda x, shape, steps: np.lib.stride_tricks.as_strided(
+        x, shape, [step * x.strides[0] for step in steps]
+    ),
     view=True,
 )
 
@@ -122,6 +137,25 @@ stack = Op(
     backward=lambda g, wanted, axis: [
         g[along(axis, i)] if want else None for i, want in enumerate(wanted)
     ],
+    composite=True,
+)
+
+
+def _roll(x: Value, shift: Shape, axis: Shape) -> Value:
+    if type(x) is np.ndarray and len(axis) > 1:  # NumPy takes all the axes in one pass
+        return np.roll(x, shift, axis)
+    for steps, i in zip(shift, axis, strict=True):
+        cut = -steps % x.shape[i]
+        x = concatenate(x[along(i, slice(cut, None))], x[along(i, slice(cut))], axis=i)
+    return x
+
+
+# No axis is empty.
+roll = Op(
+    "roll",
+    _roll,
+    LINEAR,
+    [lambda g, shift, axis: roll(g, shift=tuple([-steps for steps in shift]), axis=axis)],
     composite=True,
 )
 

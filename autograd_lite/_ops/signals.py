@@ -38,7 +38,7 @@ ifft = Op(
 )
 
 
-def _multiplicity(g: Value, axis: int, n: int) -> np.ndarray:
+def multiplicity(g: Value, axis: int, n: int) -> np.ndarray:
     """How often each entry of half a spectrum occurs in the whole one."""
     counts = np.ones(n // 2 + 1, np.finfo(g.dtype).dtype)
     counts[1 : (n + 1) // 2] = 2
@@ -47,12 +47,12 @@ def _multiplicity(g: Value, axis: int, n: int) -> np.ndarray:
 
 def _rfft_rule(g: Value, x_shape: Shape, axis: int, norm: str) -> Value:
     n = x_shape[axis]
-    half = conjugate(g) * (1 / _multiplicity(g, axis, n))
+    half = conjugate(g) * (1 / multiplicity(g, axis, n))
     return irfft(half, axis=axis, n=n, norm=OPPOSITE[norm])
 
 
 def _irfft_rule(g: Value, axis: int, n: int, norm: str) -> Value:
-    return conjugate(rfft(g, axis=axis, norm=OPPOSITE[norm])) * _multiplicity(g, axis, n)
+    return conjugate(rfft(g, axis=axis, norm=OPPOSITE[norm])) * multiplicity(g, axis, n)
 
 
 rfft = Op(

@@ -11,9 +11,14 @@ def _like_positions(x: Value, **options: object) -> tuple[Shape, type]:
     return x.shape, np.intp
 
 
-argsort = Op("argsort", lambda x, axis, kind: x.argsort(axis, kind), infer=_like_positions)
+argsort = Op(
+    "argsort", lambda x, axis, kind: x.argsort(axis, kind), infer=_like_positions, in_parts=True
+)
 argpartition = Op(
-    "argpartition", lambda x, axis, kth: x.argpartition(kth, axis), infer=_like_positions
+    "argpartition",
+    lambda x, axis, kth: x.argpartition(kth, axis),
+    infer=_like_positions,
+    in_parts=True,
 )
 
 

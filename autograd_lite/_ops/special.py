@@ -88,7 +88,6 @@ erf = Op("erf", _erf, ELEMENTWISE, [lambda g, x: g * (_SLOPE * exp(-(x * x)))], 
 erfc = Op("erfc", _erfc, ELEMENTWISE, [lambda g, x: g * (-_SLOPE * exp(-(x * x)))], composite=True)
 
 
-@np.errstate(all="ignore")
 @np.errstate(all="ignore")  # each formula is used only where it holds
 def _sinc(x: Value, order: int) -> Value:
     # From y * f = sin(y): y * f(n) + n * f(n - 1) = sin(n)(y). That cancels near 0.
@@ -129,4 +128,4 @@ def _bessel_i_rule(g: Value, x: Value, order: int) -> Value:
     return g * (0.5 * (bessel_i(x, order=order - 1) + above) if order else above)
 
 
-bessel_i = Op("bessel_i", _bessel_i, ELEMENTWISE, [_bessel_i_rule])
+bessel_i = Op("bessel_i", _bessel_i, ELEMENTWISE, [_bessel_i_rule], in_parts=True)

@@ -122,10 +122,11 @@ class Recorder(Trace):
             out = op.forward(*operands, **options)
             outputs = [self.operand(part) for part in (out if op.multiple else [out])]
         else:
-            outputs = self._record(op, values, options)
+            outputs = self.record(op, values, options)
         return tuple(map(self.tensor, outputs)) if op.multiple else self.tensor(outputs[0])
 
-    def _record(self, op: Op, operands: list[Any], options: Options) -> list[Any]:
+    def record(self, op: Op, operands: list[Any], options: Options) -> list[Any]:
+        """Add an instruction as it is, and return its outputs."""
         if len(self.program.instructions) >= MAX_INSTRUCTIONS:
             raise LimitError(
                 f"the function runs more than {MAX_INSTRUCTIONS:,} operations, and every loop is "

@@ -10,7 +10,7 @@ from autograd_lite._graph.backward import backward, conjugated, pull_back
 from autograd_lite._graph.node import Node
 from autograd_lite._ops.elementwise import cast, zero_wins
 from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, LINEAR, REDUCTION, Op, Value, dtype_of
-from autograd_lite._ops.reductions import sum_
+from autograd_lite._ops.reductions import mean, sum_
 from autograd_lite._ops.shapes import broadcast_to
 from autograd_lite._tensor.tensor import Reverse, snapshot
 from autograd_lite._transforms.boundary import owns, running
@@ -27,7 +27,7 @@ def push_forward(node: Node, tangents: Sequence[Value]) -> Value:
     given = [(position, t) for position, t in enumerate(tangents) if t is not None]
     if op.multiple:
         return by_transposition(node, tangents)
-    if op.family is LINEAR or op is sum_:
+    if op.family is LINEAR or op in (sum_, mean):
         return _fitted(_linear(op, node, tangents), node)
     # A complex rule need not be its own transpose: abs and sign are not holomorphic.
     real = node.dtype.kind != "c" and all(t.dtype.kind != "c" for _, t in given)

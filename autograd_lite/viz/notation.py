@@ -97,12 +97,7 @@ class Notation:
         template = op.formula and _template(op.formula)
         if template and isinstance(template[0], ast.Name):
             return [operands[op.operands.index(template[0].id)]]
-        if op is reshape:
-            # Turning a vector into a row or column for `@`, or a scalar into an array.
-            scope = self.derivation.origins[instruction].scope
-            if (scope and scope[0] == "matmul") or instruction.outputs[0].size == 1:
-                return [operands[0]]
-        return [operands[0]] * (op is astype)
+        return [operands[0]] * (op is astype or (op is reshape and operands[0].size == 1))
 
     def operands(self, instruction: Instruction, named: Any) -> list[Any]:
         """The operands to write. `named` holds the variables that must keep their names."""

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite._compile import blocks, cache, eager, schedule, threads
+from autograd_lite._compile import blocks, cache, eager, schedule, sharing, threads
 from autograd_lite._compile.pool import pool
 from autograd_lite._ops import op as primitives
 
@@ -23,6 +23,7 @@ SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 64, 67, 130]
 DTYPES = ["f4"] * 6 + ["f8"] * 5 + ["i8", "i4", "u1", "i2", "?", "f2", "c16"]
 KINDS = ["unary", "reduce", "product"] * 2 + ["binary", "view"] * 3
 KINDS += ["join", "index", "write", "softmax", "image"]
+KERNELS = {}  # those made here are kept apart from the ones that eager mode would choose
 UNARY = [
     *(np.negative, np.abs, np.tanh, np.square, np.sign, ag.relu, ag.sigmoid, np.isnan, np.sin),
     lambda x: np.exp(np.tanh(x)),
@@ -317,9 +318,20 @@ def varied_schedule(seed):
         yield
 
 
-def at_once(program, *_):
-    native = all(map(eager.native_name, program.instructions))
-    return 0 if native and program.instructions else None
+@contextmanager
+def everything_large():
+    """Make eager mode use a kernel at once, or else several threads, wherever it can."""
+
+    def at_once(program, *_):
+        native = all(map(eager.native_name, program.instructions))
+        return 0 if native and program.instructions else None
+
+    with (
+        mock.patch.object(primitives, "LARGE", 1),
+        mock.patch.multiple(eager, _patience=at_once, _kernels=KERNELS),
+        mock.patch.multiple(sharing, PART=1, QUICK_PART=1),
+    ):
+        yield
 
 
 def check(seed):
@@ -338,10 +350,7 @@ def check(seed):
         expected, got = run(builder, False), run(builder, True)
         nearby = run(builder, False, nudge=True)
         if seed % 4 == 0:  # eager mode with every operation that can be a kernel
-            with (
-                mock.patch.object(primitives, "LARGE", 1),
-                mock.patch.object(eager, "_patience", at_once),
-            ):
+            with everything_large():
                 more = run(builder, False)
             expected, got, nearby = expected * 2, got + more, nearby * 2
         assert len(got) == len(expected)

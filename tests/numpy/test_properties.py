@@ -6,6 +6,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
+from tests.compile.programs import everything_large
 from tests.numpy.cases import CASES
 
 STEP = 1e-6
@@ -199,6 +200,15 @@ def test_compiled_against_eager(case):
     for draw in range(2):
         inputs = [ag.Tensor(x) for x in case.inputs(draw)]
         assert_same(compiled(*inputs), function(*inputs), 1e-9)
+
+
+@over(CASES)
+def test_as_large_operations_against_numpy(case):
+    """Eager mode, with a kernel or several threads for all that would get them if it were large."""
+    function, inputs = with_gradients(case), [ag.Tensor(x) for x in case.inputs()]
+    expected = function(*inputs)
+    with everything_large():
+        assert_same(function(*inputs), expected, 1e-9)
 
 
 @over(CASES)

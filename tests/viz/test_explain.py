@@ -171,7 +171,7 @@ def test_code_and_text_of_random_graphs_match_the_engine(steps):
 
     # The text is what people copy, so it has to be right too, up to implied broadcasting.
     scope = {x.name: x.numpy() for x in leaves}
-    scope |= {"sum": np.sum, "tanh": np.tanh, "full": np.full, "broadcast_to": np.broadcast_to}
+    scope |= {name: getattr(np, name) for name in ("sum", "mean", "tanh", "full", "broadcast_to")}
     scope |= {"relu": lambda x: np.maximum(x, 0), "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
     exec(str(ag.explain(f(*leaves))), scope)
     for x in leaves:

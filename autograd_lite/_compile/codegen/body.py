@@ -60,10 +60,22 @@ class Cursor(NamedTuple):
         """`count` elements along `axis`. A scalar stands for an operand that does not move."""
         if not self.steps[operand][axis] and getattr(offset, "lanes", 1) == 1:
             lanes = count = 1
-        return self._spread(operand, axis, lanes, offset).load(self.dtypes[operand], lanes, count)
+        dtype = self.dtypes[operand]
+        if step := self._small_step(operand, axis, lanes, offset):
+            return self.pointers[operand].plus(offset).load_spaced(dtype, lanes, count, step)
+        return self._spread(operand, axis, lanes, offset).load(dtype, lanes, count)
 
     def store(self, operand: int, axis: int, value: Val, count: int, offset: Any = 0) -> None:
-        self._spread(operand, axis, value.lanes, offset).store(value, count)
+        if step := self._small_step(operand, axis, value.lanes, offset):
+            self.pointers[operand].plus(offset).store_spaced(value, count, step)
+        else:
+            self._spread(operand, axis, value.lanes, offset).store(value, count)
+
+    def _small_step(self, operand: int, axis: int, lanes: int, offset: Any) -> int:
+        """The step in elements if a run is reversed or has small gaps, and otherwise 0."""
+        step = self.steps[operand][axis] // self.dtypes[operand].itemsize
+        regular = lanes > 1 and getattr(offset, "lanes", 1) == 1
+        return step if regular and step != 1 and abs(step) <= 4 else 0
 
 
 def for_each_unit(fn: Function, spec: Spec, body: Callable[[Cursor, list[int], Val], None]) -> None:

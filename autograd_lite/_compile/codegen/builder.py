@@ -153,7 +153,23 @@ class Val:
                 dtype, lanes, f"load {type_name(dtype, lanes)}, {self}, align {dtype.itemsize}"
             )
         zeros = self.fn.constant(0, dtype, lanes)
-        return self._masked("load", "gather", zeros, count, lambda *middle: [self, *middle, zeros])
+        mask = self.fn.first_lanes(count or lanes, lanes)
+        return self._masked("load", "gather", zeros, mask, lambda *middle: [self, *middle, zeros])
+
+    def load_spaced(self, dtype: np.dtype, lanes: int, count: int, step: int) -> Val:
+        """Read every `step`th element. For a small step this is much faster than a gather."""
+        places, start = _spaced(count, step)
+        wide = self.plus(start * dtype.itemsize).load(dtype, lanes * abs(step), max(places) + 1)
+        return wide.shuffle(wide, places + places[-1:] * (lanes - count))
+
+    def store_spaced(self, value: Val, count: int, step: int) -> None:
+        """Write every `step`th element, and leave those between alone."""
+        places, start = _spaced(count, step)
+        value, width = value.astype(BYTE) if value.dtype == BOOL else value, value.lanes * abs(step)
+        wide = value.shuffle(value, [places.index(i) if i in places else 0 for i in range(width)])
+        mask = self.fn.vector([i in places for i in range(width)], BOOL)
+        first = self.plus(start * value.dtype.itemsize)
+        first._masked("store", "scatter", wide, mask, lambda *middle: [wide, first, *middle])
 
     def store(self, value: Val, count: int | None = None) -> None:
         """Write the first `count` lanes. A vector of pointers scatters."""
@@ -161,11 +177,11 @@ class Val:
         if self.lanes == 1 and count in (None, value.lanes):
             self.fn.do(f"store {value}, {self}, align {value.dtype.itemsize}")
         else:
-            self._masked("store", "scatter", value, count, lambda *middle: [value, self, *middle])
+            mask = self.fn.first_lanes(count or value.lanes, value.lanes)
+            self._masked("store", "scatter", value, mask, lambda *middle: [value, self, *middle])
 
-    def _masked(self, plain: str, spread: str, value: Val, count: int | None, args: Any) -> Val:
+    def _masked(self, plain: str, spread: str, value: Val, mask: Val, args: Any) -> Val:
         verb, pointers = (plain, "p0") if self.lanes == 1 else (spread, f"v{self.lanes}p0")
-        mask = self.fn.first_lanes(count or value.lanes, value.lanes)
         arguments = args(self.fn.constant(value.dtype.itemsize, INT32), mask)
         name = f"llvm.masked.{verb}.{_suffix(value)}.{pointers}"
         return self.fn.call(name, arguments, value.dtype if plain == "load" else None, value.lanes)
@@ -181,6 +197,12 @@ class Val:
         """Apply "add", "xchg" or the like to a 64-bit word, and return what it held."""
         operand = operand if isinstance(operand, Val) else self.fn.constant(operand, INT64)
         return self.fn.emit(INT64, 1, f"atomicrmw {update} {self}, {operand} seq_cst")
+
+
+def _spaced(count: int, step: int) -> tuple[list[int], int]:
+    """Where `count` elements lie from the lowest of them, and where that lies from the first."""
+    start = min(step * (count - 1), 0)
+    return [lane * step - start for lane in range(count)], start
 
 
 def _suffix(value: Val) -> str:
@@ -249,18 +271,20 @@ class Function:
         text = f"call {result} {target}({', '.join(map(str, args))})"
         return self.do(text) if dtype is None else self.emit(dtype, lanes, text)
 
-    def out_of_line(self, args: Sequence[Val], body: Callable[[Function, list[Val]], None]) -> None:
-        """Call `body(function, args)` as a function of its own, with this one's parameters too.
+    def subroutine(
+        self, pointers: int, body: Callable[[Function, list[Val]], None]
+    ) -> Callable[[Sequence[Val]], Any]:
+        """`body(function, pointers)` as a function of its own, with this one's parameters too.
 
-        Its constants then cannot take registers from the loops around the call.
+        Its constants then cannot take registers from the loops around a call.
         """
-        args, own = [*self.parameters, *args], len(self.parameters)
+        types = [x.dtype for x in self.parameters]
         helper = Function(
-            f"{self.name}.{self._fresh()}", [x.dtype for x in args], self.declarations
+            f"{self.name}.{self._fresh()}", types + [POINTER] * pointers, self.declarations
         )
-        body(helper, helper.parameters[own:])
+        body(helper, helper.parameters[len(types) :])
         self._helpers.append(helper)
-        self.call(helper.name, args, INT64)
+        return lambda args: self.call(helper.name, [*self.parameters, *args], INT64)
 
     def side_by_side(self, count: int, body: Callable[[int], Any]) -> None:
         """Interleave independent, branch-free copies of `body`, so that their latencies overlap."""

@@ -220,4 +220,4 @@ def _finish_in_a_loop(
             fn, cursor._replace(pointers=pointers), list(enumerate(extents)), (last, lanes), finish
         )
 
-    fn.out_of_line(cursor.pointers, loop)
+    fn.subroutine(len(cursor.pointers), loop)(cursor.pointers)

@@ -12,18 +12,27 @@ from autograd_lite._compile.codegen.prefetch import prefetch_ahead
 from autograd_lite._compile.kernel import REDUCTIONS, SCANS
 from autograd_lite._compile.spec import Line, Spec
 
-_COMBINE = {"sum": OPERATIONS["add"], "max": OPERATIONS["maximum"], "min": OPERATIONS["minimum"]}
-_COMBINE |= {"cumsum": OPERATIONS["add"], "cumprod": OPERATIONS["multiply"]}
+_COMBINE = {
+    kind + name: OPERATIONS[operation]
+    for name, operation in {
+        "sum": "add",
+        "prod": "multiply",
+        "max": "maximum",
+        "min": "minimum",
+    }.items()
+    for kind in ("", "cum")
+}
 
 
 def _identity(line: Line) -> float:
-    if line.op in SCANS:
-        return 1 if line.op == "cumprod" else -0.0
+    if line.op in ("cumsum", "prod", "cumprod"):
+        return -0.0 if line.op == "cumsum" else 1
+    least = line.op in ("min", "cummin")
     if line.op == "sum" or line.dtype.kind == "b":
-        return line.op == "min"
+        return least
     if line.dtype.kind == "f":
-        return math.inf if line.op == "min" else -math.inf
-    return np.iinfo(line.dtype).max if line.op == "min" else np.iinfo(line.dtype).min
+        return math.inf if least else -math.inf
+    return np.iinfo(line.dtype).max if least else np.iinfo(line.dtype).min
 
 
 def generate(fn: Function, spec: Spec) -> None:

@@ -27,7 +27,7 @@ BASES = 8  # the word of the arena at which the bases start
 MAX_OPERANDS = 512
 
 # Words of the pool, most on a cache line of their own.
-BUSY, CREDIT, SERIAL, JOB, ARENA, START, STOP, INSIDE, DONE, CLAIMS = (
+BUSY, CREDIT, SERIAL, JOB, ARENA, START, RECALL, INSIDE, DONE, CLAIMS = (
     0,
     1,
     8,
@@ -146,7 +146,7 @@ def _take_part(target: Target, declarations: set[str]) -> Function:
 
 
 def _work(target: Target, declarations: set[str]) -> Function:
-    """A worker's loop: join each job that opens, and return when none has for a while."""
+    """A worker's loop: join each job that opens, and return when none has, or on a recall."""
     fn = Function("work", [POINTER, INT64], declarations)
     pool = fn.parameters[0]
     serial, inside = pool.plus(8 * SERIAL), pool.plus(8 * INSIDE)
@@ -160,7 +160,7 @@ def _work(target: Target, declarations: set[str]) -> Function:
             inside.atomic("sub", 1)
         _pause(fn, target)
         idle = now.equals(seen).choose(idle + 1, 0)
-        return [(idle < _IDLE_SPINS) & pool.plus(8 * STOP).atomic_load().equals(0), now, idle]
+        return [(idle < _IDLE_SPINS) & pool.plus(8 * RECALL).atomic_load().equals(0), now, idle]
 
     fn.repeat(look, fn.constant(0, INT64), fn.constant(0, INT64))
     return fn

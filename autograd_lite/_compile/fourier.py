@@ -1,0 +1,111 @@
+"""NumPy's Fourier transforms in terms of one kernel, which takes many short transforms at once."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from autograd_lite._compile.codegen.butterflies import IN_REGISTERS, LARGEST_RADIX, radices
+from autograd_lite._compile.pairs import Complex, as_complex, as_pairs
+from autograd_lite._ops import signals
+from autograd_lite._ops.indexing import along
+from autograd_lite._ops.op import Op, Shape, Value, dtype_of
+from autograd_lite._ops.shapes import pad_with
+
+_LONGEST = 2048  # points, so that a vector of transforms stays in the second-level cache
+_ENOUGH = 8  # transforms side by side to fill a vector
+
+
+def _forward(pairs: Value, roots: Value, axis: int, to: int, sign: int, scale: float) -> Value:
+    z = as_complex(pairs)
+    z = np.fft.fft(z, None, axis) if sign < 0 else np.fft.ifft(z, None, axis, "forward")
+    return as_pairs(np.moveaxis(z * scale, axis, to))
+
+
+def _infer(pairs: Value, roots: Value, axis: int, to: int, **_: Any) -> tuple[Shape, np.dtype]:
+    shape = list(pairs.shape)
+    shape.insert(to, shape.pop(axis))
+    return tuple(shape), pairs.dtype
+
+
+butterflies = Op("butterflies", _forward, infer=_infer)
+"""scale * sum(x[j] * exp(sign * 2j * pi * j * k / n)) along `axis`, which then moves to `to`."""
+
+
+def _roots(turns: np.ndarray, n: int, like: Value) -> np.ndarray:
+    """exp(2j * pi * turns / n) for integers, from the smallest angle that gives it."""
+    return np.exp(2j * np.pi / n * ((turns + n // 2) % n - n // 2)).astype(dtype_of(like, 1j))
+
+
+def _lying_along(vector: np.ndarray, axis: int, z: Complex) -> np.ndarray:
+    return vector.reshape(*vector.shape, *[1] * (z.real.ndim - axis - vector.ndim))
+
+
+def _transform(z: Complex, axis: int, to: int, sign: int, scale: float) -> Complex:
+    n = z.real.shape[axis]
+    if radices(n) is None:
+        return _as_convolution(z, axis, sign, scale)
+    if n > _LONGEST or (n > LARGEST_RADIX and z.real.size < _ENOUGH * n):
+        whole = _in_two_steps(z, axis, sign, scale)
+        return Complex.of_pairs(np.moveaxis(whole.pairs, axis, to))
+    roots = as_pairs(_roots(sign * np.arange(n), n, z.real))
+    return Complex.of_pairs(butterflies(z.pairs, roots, axis=axis, to=to, sign=sign, scale=scale))
+
+
+def _in_two_steps(z: Complex, axis: int, sign: int, scale: float) -> Complex:
+    """Cooley and Tukey's split of one long transform: as a matrix, its columns, then its rows."""
+    shape = z.pairs.shape
+    n = shape[axis]
+    rows = max(size for size in range(1, math.isqrt(n) + 1) if n % size == 0)
+    matrix = Complex.of_pairs(z.pairs.reshape(*shape[:axis], rows, n // rows, *shape[axis + 1 :]))
+    turns = sign * np.outer(np.arange(rows), np.arange(n // rows))
+    twiddles = _lying_along(_roots(turns, n, z.real), axis, matrix)
+    matrix = _transform(matrix, axis, axis, sign, 1.0).times(twiddles)
+    return Complex.of_pairs(_transform(matrix, axis + 1, axis, sign, scale).pairs.reshape(shape))
+
+
+def _as_convolution(z: Complex, axis: int, sign: int, scale: float) -> Complex:
+    """Bluestein's way for a length with a large prime factor: jk = (j² + k² - (k - j)²) / 2."""
+    n = z.real.shape[axis]
+    size = 8 * next(m for m in range(n // 4 + 1, n) if {*(radices(m) or [m])} <= {*IN_REGISTERS})
+    chirp = _roots(sign * np.arange(n) ** 2, 2 * n, np.float64(0))
+    taps = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
+    chirp, response = (
+        _lying_along(x.astype(dtype_of(z.real, 1j)), axis, z) for x in (chirp, np.fft.fft(taps))
+    )
+    spectrum = _transform(_resized(z.times(chirp), axis, size), axis, axis, -1, 1.0)
+    return _resized(
+        _transform(spectrum.times(response), axis, axis, 1, scale / size), axis, n
+    ).times(chirp)
+
+
+def _resized(z: Complex, axis: int, size: int) -> Complex:
+    """Cut short, or padded with zeros."""
+    pairs = z.pairs[along(axis, slice(size))]
+    widths = [(0, (size - have) * (i == axis)) for i, have in enumerate(pairs.shape)]
+    return Complex.of_pairs(pad_with(pairs, widths))
+
+
+def _scaled(z: Complex, axis: int, norm: str, sign: int) -> Complex:
+    power = {"backward": 0, "ortho": 0.5, "forward": 1}[
+        norm if sign < 0 else signals.OPPOSITE[norm]
+    ]
+    return _transform(z, axis, axis, sign, float(z.real.shape[axis]) ** -power)
+
+
+def _irfft(z: Complex, axis: int, n: int, norm: str) -> Value:
+    """The half that is left out would add the conjugates, so the real part of twice the rest."""
+    counts = signals.multiplicity(z.real, axis, n)
+    doubled = Complex(z.real * counts, np.where(counts == 2, z.imag * 2, 0))
+    return _scaled(_resized(doubled, axis, n), axis, norm, 1).real
+
+
+RULES: dict[Op, Callable[..., Any]] = {
+    signals.fft: lambda z, axis, norm: _scaled(z, axis, norm, -1),
+    signals.ifft: lambda z, axis, norm: _scaled(z, axis, norm, 1),
+    signals.rfft: lambda z, axis, norm: _resized(
+        _scaled(z, axis, norm, -1), axis, z.real.shape[axis] // 2 + 1
+    ),
+    signals.irfft: _irfft,
+}
