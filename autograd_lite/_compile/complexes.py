@@ -146,7 +146,7 @@ class _Splitter:
 
     def parts(self, x: Any, dtype: np.dtype) -> Complex:
         """An operand as two variables of this real type."""
-        value = self.values[x] if type(x) is Var else np.asarray(x)
+        value: Any = self.values[x] if type(x) is Var else np.asarray(x)
         if type(value) is np.ndarray:
             value = Complex(*[self.variable(part, dtype) for part in (value.real, value.imag)])
         elif type(value) is Var and is_pair_type(value.dtype):

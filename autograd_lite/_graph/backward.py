@@ -28,20 +28,15 @@ def backward(
 
     Later nodes go first, so a node's gradient is complete when its turn comes.
     """
-    pending, given = _Pending(), {}
+    pending, results = _Pending(), {}
     for node, g in seeds:
-        given[node] = conjugated(g), g
-        pending.add(node, given[node][0])
-    results = {}
-    observers = mode.observers
-    heap, totals = pending.heap, pending.totals
+        pending.add(node, conjugated(g))
+    observers, heap, totals = mode.observers, pending.heap, pending.totals
     while heap:
         node = heappop(heap)[1]
         g, op = totals.pop(node), node.op
         if keep(node):
-            results[node] = (
-                given[node][1] if node in given and g is given[node][0] else conjugated(g)
-            )
+            results[node] = conjugated(g)
         gradients: Sequence[Value] = ()
         if op is None:
             pass
@@ -55,9 +50,9 @@ def backward(
             pending.add_output(node.inputs[0], node.options["index"], g)
         elif observers or not op.accumulate or not pending.add_in_place(node, op.accumulate, g):
             gradients = pull_back(node, g)
-            for source, gradient in zip(node.inputs, gradients):  # noqa: B905
+            for position, gradient in enumerate(gradients):
                 if gradient is not None:
-                    pending.add(source, gradient)
+                    pending.add(node.inputs[position], gradient)
         for observer in observers:
             observer.backward(node, g, gradients)
         if not retain_graph:
@@ -86,15 +81,16 @@ def apply_rules(node: Node, g: Value) -> list[Value]:
         node, g = _with_keepdims(node, g)
     joint = op.backward and op.backward.apply(g, node)
     gradients: list[Value] = []
-    for wanted, source in zip(node.wanted, node.inputs):  # noqa: B905
+    for position, wanted in enumerate(node.wanted):
         gradient = None
         if wanted and joint:
-            gradient = joint[len(gradients)]
-        elif wanted and (rule := op.rules[len(gradients)]):
-            gradient = rule.apply(g, node) if rule.getters else rule.function(g)
+            gradient = joint[position]
+        elif wanted and (rule := op.rules[position]):
+            gradient = rule.apply(g, node)
             if rule.saves and op.family is ELEMENTWISE:
                 gradient = unless_zero(g, gradient)
         if gradient is not None:
+            source = node.inputs[position]
             if gradient.shape != source.shape:
                 gradient = sum_to_shape(gradient, source.shape)
             if gradient.dtype is not source.dtype:
@@ -105,7 +101,7 @@ def apply_rules(node: Node, g: Value) -> list[Value]:
 
 def _with_keepdims(node: Node, g: Value) -> tuple[Node, Value]:
     """A reduction's node and gradient, as if it had kept its axes."""
-    shape = reduced_shape(node.inputs[0].shape, node.options["axis"], keepdims=True)
+    shape = reduced_shape(node.inputs[0].shape, node.options["axis"], True)
     if node.saved and node.saved[-1] is not None:
         saved = [*node.saved[:-1], node.saved[-1].reshape(shape)]
         node = Node(shape, node.dtype, node.op, node.options, node.inputs, node.wanted, saved)

@@ -5,15 +5,16 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import as_dtype, sum_
 from autograd_lite._numpy.registry import composes, constant, refuse_option
-from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched, transposed
+from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched
 from autograd_lite._ops import elementwise as ew
+from autograd_lite._ops import shapes
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
+from autograd_lite._ops.indexing import set_slice
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import LARGE, Value
 from autograd_lite._tensor.overrides import implements
@@ -125,22 +126,14 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
     return tuple(map(duplicate, grids) if copy else grids)
 
 
-def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
-    """Where a diagonal lies in a flattened matrix."""
-    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    start = offset if offset >= 0 else -offset * columns
-    return slice(start, start + length * (columns + 1), columns + 1)
-
-
 @implements(np.diagonal)
 def diagonal(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     if a.ndim < 2:
         raise ShapeError(f"diagonal: shape {a.shape} has fewer than two axes.")
-    pair = normalize_axis_tuple((axis1, axis2), a.ndim)
-    a = transposed(a, [*[i for i in range(a.ndim) if i not in pair], *pair])
-    *stack, rows, columns = a.shape
-    key = along(len(stack), _diagonal_slice(rows, columns, operator.index(offset)))
-    return slice_(reshaped(a, (*stack, rows * columns)), key=key)
+    pair = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
+    if pair != (a.ndim - 2, a.ndim - 1):
+        a = moveaxis(a, pair, (-2, -1))
+    return shapes.diagonal(a, offset=operator.index(offset))
 
 
 @implements(np.linalg.diagonal)
@@ -163,8 +156,7 @@ def _last_trace(x: Value, *, offset: int = 0, dtype: Any = None) -> Value:
 @composes(np.diagflat)
 def _diagflat(v: Value, k: int = 0) -> Value:
     size = v.size + abs(k := operator.index(k))
-    key = (_diagonal_slice(size, size, k),)
-    return reshaped(unslice(reshaped(v, (v.size,)), key=key, shape=(size * size,)), (size, size))
+    return shapes.on_diagonal(reshaped(v, (v.size,)), shape=(size, size), offset=k)
 
 
 @implements(np.diag)

@@ -100,6 +100,8 @@ def _merge_axes(x: Value, selection: _Selection) -> tuple[tuple[int, ...], Shape
     """(axis order, merged shape, axis, index): how to make the indexed axes into one."""
     indexed = list(selection.arrays)
     axis = indexed[0] if selection.adjacent else 0
+    if indexed == [axis]:
+        return tuple(range(x.ndim)), x.shape, axis, selection.arrays[axis]
     others = [i for i in range(x.ndim) if i not in indexed]
     order = (*others[:axis], *indexed, *others[axis:])
     shape = [x.shape[i] for i in others]
@@ -131,6 +133,8 @@ def _getitem(x: Value, key: Any) -> Value:
     entries = key if type(key) is tuple else (key,)
     if all(map(_is_plain, entries)):
         return slice_(x, key=entries)
+    if _is_array(key) and key.dtype.kind in "iu" and x.ndim:  # rows, as of a batch or a table
+        return index(x, _Selection((), {0: key}, True))
     selection = _parse(x.shape, key)
     if selection.arrays:
         return index(x, selection)

@@ -34,7 +34,7 @@ def concatenate(
         for part in parts:
             check_cast("concatenate", part.dtype, dtype, casting)
         parts = [cast(part, dtype) for part in parts]
-    if not parts or any(part.ndim == 0 for part in parts):
+    if not parts or 0 in [part.ndim for part in parts]:
         raise ShapeError("concatenate needs parts that have an axis. Use np.stack for scalars.")
     return ops.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim, "concatenate"))
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from autograd_lite._graph.mode import is_grad_enabled
 from autograd_lite._numpy.norms import matrix_norm
 from autograd_lite._numpy.registry import composes, constant, is_exception, refuse_option, values_of
 from autograd_lite._numpy.selecting import gather
@@ -160,9 +161,17 @@ def _eigh(a: Value, UPLO: str = "L") -> EigResult:
     return EigResult(*decompositions.eigh(_square("eigh", a), upper=_is_upper(UPLO)))
 
 
+def _needs_vectors(a: Value) -> bool:
+    """Whether a backward pass is likely, which would otherwise decompose `a` a second time."""
+    return getattr(a, "requires_grad", False) and is_grad_enabled()
+
+
 @composes(np.linalg.eigvalsh)
 def _eigvalsh(a: Value, UPLO: str = "L") -> Value:
-    return decompositions.eigvalsh(_square("eigvalsh", a), upper=_is_upper(UPLO))
+    a, upper = _square("eigvalsh", a), _is_upper(UPLO)
+    if _needs_vectors(a):
+        return decompositions.eigh(a, upper=upper)[0]
+    return decompositions.eigvalsh(a, upper=upper)
 
 
 @composes(np.linalg.eig)
@@ -200,7 +209,9 @@ def _svd(
 
 @composes(np.linalg.svdvals)
 def _svdvals(x: Value) -> Value:
-    return decompositions.svdvals(_matrices("svdvals", x))
+    if _needs_vectors(x := _matrices("svdvals", x)):
+        return decompositions.svd(x, complete=False)[1]
+    return decompositions.svdvals(x)
 
 
 @composes(np.linalg.cond)

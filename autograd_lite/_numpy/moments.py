@@ -1,6 +1,5 @@
 """Means, variances and covariances."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, masked, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops import reductions, scans
+from autograd_lite._ops import moments as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Value, dtype_of
@@ -26,7 +25,7 @@ def _summable(a: Any, dtype: Any) -> tuple[Value, np.dtype]:
 
 def _count(a: Value, axes: tuple[int, ...], keepdims: bool, where: Any) -> Value:
     if where is True:
-        return math.prod([a.shape[i] for i in axes])
+        return ops.count_of(a.shape, axes)
     count = sum_(as_mask(where, a), axes, keepdims=keepdims)
     return cast(count, np.finfo(floating_dtype(a)).dtype)
 
@@ -39,7 +38,7 @@ def mean(
     a, result = _summable(a, dtype)
     axes = as_axes(axis, a.ndim)
     if where is True and a.dtype.kind in "fc":
-        return cast(reductions.mean(a, axis=axes, keepdims=bool(keepdims)), result)
+        return cast(ops.mean(a, axis=axes, keepdims=bool(keepdims)), result)
     total = sum_(a, axes, keepdims=keepdims, where=where)
     return cast(total / _count(a, axes, keepdims, where), result)
 
@@ -55,6 +54,11 @@ def _spread(
         ddof = correction
     a, result = _summable(a, dtype if dtype is None or np.dtype(dtype).kind in "fc" else None)
     axes = as_axes(axis, a.ndim)
+    result = np.finfo(result).dtype if dtype is None else np.dtype(dtype)
+    usual = where is True and centre is None and a.dtype.kind == "f" and type(ddof) in (int, float)
+    if usual and ops.count_of(a.shape, axes) > max(ddof, 0):
+        op = ops.std if root else ops.var
+        return cast(op(a, axis=axes, keepdims=bool(keepdims), ddof=ddof), result)
     centre = mean(a, axes, keepdims=True, where=where) if centre is None else centre
     deviation = masked(a - centre, where, 0)
     if deviation.dtype.kind == "c":
@@ -62,10 +66,10 @@ def _spread(
     count = _count(a, axes, keepdims, where) - ddof
     count = max(count, 0) if isinstance(count, int | float) else ew.maximum(count, 0)
     if root:
-        spread = scans.norm(deviation, axis=axes, keepdims=bool(keepdims)) / count**0.5
+        spread = ops.norm(deviation, axis=axes, keepdims=bool(keepdims)) / count**0.5
     else:
-        spread = scans.sum_of_squares(deviation, axis=axes, keepdims=bool(keepdims)) / count
-    return as_dtype(spread, np.finfo(result).dtype if dtype is None else dtype)
+        spread = ops.sum_of_squares(deviation, axis=axes, keepdims=bool(keepdims)) / count
+    return cast(spread, result)
 
 
 @composes(np.var)

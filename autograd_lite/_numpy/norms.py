@@ -9,7 +9,7 @@ from autograd_lite._numpy.reductions import Axis, as_axes, max_, min_, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops import scans
+from autograd_lite._ops import moments
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Value
@@ -23,7 +23,7 @@ def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any
         raise ValueError(f"norm: ord={ord!r} is not a norm of vectors.")
     x, axes, keepdims = cast(x, floating_dtype(x)), as_axes(axis, x.ndim), bool(keepdims)
     if ord is None or ord == 2:
-        return scans.norm(abs(x) if x.dtype.kind == "c" else x, axis=axes, keepdims=keepdims)
+        return moments.norm(abs(x) if x.dtype.kind == "c" else x, axis=axes, keepdims=keepdims)
     sizes = abs(x)
     if ord == np.inf:
         return (max_ if x.size else sum_)(sizes, axes, keepdims=keepdims)

@@ -191,15 +191,13 @@ def nanmin(
 
 
 def _position(op: Op, a: Value, axis: int | None, keepdims: bool) -> Value:
-    rows, along = with_axis(a, axis)
-    if rows.shape[along] == 0:
+    rows, along = (a, None) if axis is None else with_axis(a, axis)
+    if (a.size if along is None else rows.shape[along]) == 0:
         raise ValueError(f"{op.name}: shape {a.shape} is empty, so it has no extreme.")
     found = op(rows, axis=along)
-    return (
-        found.reshape(ops.reduced_shape(a.shape, as_axes(axis, a.ndim), True))
-        if keepdims
-        else found
-    )
+    if keepdims:
+        return found.reshape(ops.reduced_shape(a.shape, as_axes(axis, a.ndim), True))
+    return found
 
 
 @composes(np.argmax)

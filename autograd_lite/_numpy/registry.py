@@ -36,7 +36,7 @@ def composes(*functions: Any) -> Callable[[F], F]:
                 result = implementation(*args, **kwargs)
             finally:
                 mode.scope = outer
-            if takes_out:
+            if takes_out and (kwargs or len(args) > (position or 0)):
                 by_position = position is not None and position < len(args)
                 out = args[position or 0] if by_position else kwargs.get("out")
                 if out is not None:

@@ -40,7 +40,7 @@ def transposed(a: Value, axes: Sequence[int]) -> Value:
 
 def with_ndim(a: Value, ndim: int) -> Value:
     """`a` with axes of size 1 in front, if it has fewer than `ndim`."""
-    return reshaped(a, (1,) * (ndim - a.ndim) + a.shape)
+    return a if a.ndim >= ndim else ops.reshape(a, shape=(1,) * (ndim - a.ndim) + a.shape)
 
 
 @implements(np.reshape)

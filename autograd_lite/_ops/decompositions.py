@@ -95,6 +95,11 @@ def _used(g: Value) -> Value:
     return _row((g != 0).any(-2))
 
 
+def _unused(g: Value) -> bool:
+    """Whether a gradient is known to be zero, as is that of a result which nothing reads."""
+    return isinstance(g, np.ndarray) and not g.any()
+
+
 def _over_gaps(coupling: Value, values: Value, used: Value) -> Value:
     """coupling[i, j] / (values[j] - values[i]) off the diagonal.
 
@@ -113,6 +118,8 @@ def _with_fixed_phase(vectors: Value, g: Value, anchor: Value) -> Value:
 
 def _eigh_rule(g: Value, out: Value, upper: bool) -> Value:
     (values, vectors), g_vectors = out, conj(g[1])
+    if _unused(g_vectors):
+        return _through_eigenvalues(g[0], vectors, upper)
     if vectors.dtype.kind == "c":
         size = values.shape[-1]
         anchor = np.arange(size)[:, None] == (size - 1 if upper else 0)
@@ -126,8 +133,7 @@ def _onto_triangle(gradient: Value, upper: bool) -> Value:
     return _onto_lower(gradient.mT).mT if upper else _onto_lower(gradient)
 
 
-def _eigvalsh_rule(g: Value, x: Value, upper: bool) -> Value:
-    vectors = eigh(x, upper=upper)[1]
+def _through_eigenvalues(g: Value, vectors: Value, upper: bool) -> Value:
     return _onto_triangle((vectors * _row(g)) @ adjoint(vectors), upper)
 
 
@@ -141,13 +147,15 @@ eigh = stacked(
 eigvalsh = stacked(
     "eigvalsh",
     lambda x, upper: np.linalg.eigvalsh(x, "U" if upper else "L"),
-    _eigvalsh_rule,
+    lambda g, x, upper: _through_eigenvalues(g, eigh(x, upper=upper)[1], upper),
     infer=lambda x, upper: (x.shape[:-1], real_dtype(x)),
 )
 
 
 def _eig_rule(g: Value, out: Value) -> Value:
     (values, vectors), size = out, out[0].shape[-1]
+    if _unused(g[1]):
+        return solve(vectors.mT, g[0][..., None] * vectors.mT)
     # Each vector has length 1, and its largest entry is real.
     sizes = where(vectors.imag == 0, abs(vectors), 0)
     anchor = np.arange(size)[:, None] == _row(sizes.argmax(-2))
@@ -171,6 +179,8 @@ eig = stacked(
 
 def _svd_rule(g: Value, out: Value) -> Value:
     s, count = out[1], out[1].shape[-1]
+    if _unused(g[0]) and _unused(g[2]):
+        return _through_singular_values(g[1], *out)
     u, gu = _essential("svd", out[0], conj(g[0]), count)
     v, gv = _essential("svd", adjoint(out[2]), g[2].mT, count)
     ugu, vgv = adjoint(u) @ gu, adjoint(v) @ gv
@@ -199,9 +209,8 @@ def _infer_svd(x: Value, complete: bool) -> Inferred:
     ]
 
 
-def _svdvals_rule(g: Value, x: Value) -> Value:
-    u, _, vh = svd(x, complete=False)
-    return conj((u * _row(g)) @ vh)
+def _through_singular_values(g: Value, u: Value, s: Value, vh: Value) -> Value:
+    return conj((u[..., : s.shape[-1]] * _row(g)) @ vh[..., : s.shape[-1], :])
 
 
 svd = stacked(
@@ -212,5 +221,8 @@ svd = stacked(
     infer=_infer_svd,
 )
 svdvals = stacked(
-    "svdvals", np.linalg.svdvals, _svdvals_rule, infer=lambda x: _infer_svd(x, False)[1]
+    "svdvals",
+    np.linalg.svdvals,
+    lambda g, x: _through_singular_values(g, *svd(x, complete=False)),
+    infer=lambda x: _infer_svd(x, False)[1],
 )

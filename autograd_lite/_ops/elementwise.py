@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lite._ops.op import ELEMENTWISE, Op, Value, dtype_of
+from autograd_lite._ops.op import ELEMENTWISE, Op, Value
 
 _PLAIN = (np.ndarray, np.generic)
 
 
 def _is_complex(x: Value) -> bool:
-    return dtype_of(x).kind == "c"
+    return x.dtype.kind == "c"
 
 
 add = Op("add", np.add, ELEMENTWISE, [lambda g: g, lambda g: g], formula="{a} + {b}")
@@ -211,6 +211,7 @@ overwrite = Op(
 
 def cast(x: Value, dtype: np.dtype) -> Value:
     """`x` as `dtype`, keeping the real part if that is a real type."""
-    if x.dtype.kind == "c" and dtype.kind != "c":
-        x = real(x)
-    return x if x.dtype == dtype else astype(x, dtype=dtype)
+    have = x.dtype
+    if have.kind == "c" and dtype.kind != "c":
+        return cast(real(x), dtype)
+    return x if have == dtype else astype(x, dtype=dtype)

@@ -115,6 +115,8 @@ set_slice = Op(
 
 def _add_at(g: np.ndarray, index: np.ndarray, axis: int) -> Callable[[np.ndarray], None]:
     def add(total: np.ndarray) -> None:
+        if g.size < 256:
+            return np.add.at(total, along(axis, index), g)
         # ufunc.at is fast only on one flat axis, so spell out every element's position.
         size, inner = total.shape[axis], math.prod(total.shape[axis + 1 :])
         places = np.ravel(index).astype(np.intp)

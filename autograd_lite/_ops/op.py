@@ -58,23 +58,28 @@ class Rule:
     operands at once may also ask for `operands`, `shapes` and `wanted` (a flag per operand).
     """
 
-    __slots__ = ("function", "getters", "saves", "saves_all")
+    __slots__ = ("apply", "saves", "saves_all")
 
     def __init__(self, function: Callable[..., Value], operands: Sequence[str]) -> None:
         code = function.__code__
         names = code.co_varnames[1 : code.co_argcount]
-        self.function = function
-        self.getters = [_getter(name, operands) for name in names]
+        self.apply = _on_node(function, [_getter(name, operands) for name in names])
         # Positions in a node's `saved`, whose last entry is the output.
         self.saves = [operands.index(name) for name in names if name in operands]
         self.saves += [-1] * ("out" in names)
         self.saves_all = "operands" in names
 
-    def apply(self, g: Value, node: Any) -> Value:
-        getters = self.getters
-        if len(getters) == 1:  # most rules, and twice as fast
-            return self.function(g, getters[0](node))
-        return self.function(g, *[get(node) for get in getters])
+
+def _on_node(function: Callable[..., Value], getters: list[Any]) -> Callable[[Value, Any], Value]:
+    """`function` as one of g and a node. The short forms are twice as fast as the last."""
+    match getters:
+        case []:
+            return lambda g, node: function(g)
+        case [first]:
+            return lambda g, node: function(g, first(node))
+        case [first, second]:
+            return lambda g, node: function(g, first(node), second(node))
+    return lambda g, node: function(g, *[get(node) for get in getters])
 
 
 def _getter(name: str, operands: Sequence[str]) -> Callable[[Any], Any]:

@@ -1,6 +1,6 @@
 """Primitives that collapse axes. `axis` is a sorted tuple of non-negative axes."""
 
-import math
+import functools
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from autograd_lite._ops.op import GENERAL, REDUCTION, Op, Shape, Value
 from autograd_lite._ops.shapes import broadcast_to, reshape
 
 
+@functools.lru_cache(maxsize=1024)
 def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
     """The shape that is left after reducing `axis`."""
     if keepdims:
@@ -21,20 +22,6 @@ sum_ = Op(
     lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
     REDUCTION,
     [lambda g, x_shape: broadcast_to(g, shape=x_shape)],
-)
-
-
-def _count(shape: Shape, axis: tuple[int, ...]) -> int:
-    return math.prod([shape[i] for i in axis])
-
-
-# `x` is of a floating type.
-mean = Op(
-    "mean",
-    lambda x, axis, keepdims: sum_(x, axis=axis, keepdims=keepdims) / _count(x.shape, axis),
-    REDUCTION,
-    [lambda g, x_shape, axis: broadcast_to(g / _count(x_shape, axis), shape=x_shape)],
-    composite=True,
 )
 
 
@@ -66,15 +53,19 @@ min_ = Op(
 
 
 def _first_position(extreme: Op) -> Op:
-    def forward(x: Value, axis: int) -> Value:
+    name = f"arg{extreme.name}"
+
+    def forward(x: Value, axis: int | None) -> Value:
         if isinstance(x, np.ndarray):
-            return getattr(x, f"arg{extreme.name}")(axis)
+            return getattr(x, name)(axis)
+        if axis is None:
+            x, axis = x.reshape(x.size), 0
         size = x.shape[axis]
         positions = np.arange(size).reshape((size,) + (1,) * (x.ndim - axis - 1))
         winners = (x == extreme(x, axis=(axis,), keepdims=True)) | isnan(x)
         return min_(where(winners, positions, size), axis=(axis,), keepdims=False)
 
-    return Op(f"arg{extreme.name}", forward, GENERAL, composite=True)
+    return Op(name, forward, GENERAL, composite=True)
 
 
 argmax = _first_position(max_)

@@ -1,15 +1,13 @@
-"""Running sums and products, and the reductions whose rules are built from them."""
+"""Running sums, products and extremes, and `prod`, whose rule is built from them."""
 
 import math
 from itertools import pairwise
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import absolute, cast, divide, isnan, sqrt, where
+from autograd_lite._ops.elementwise import absolute, cast, divide, isnan, where
 from autograd_lite._ops.indexing import add_along, along, set_slice
-from autograd_lite._ops.mathematics import nonzero_or_inf
 from autograd_lite._ops.op import GENERAL, LINEAR, REDUCTION, Op, Shape, Value
-from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import inverse_permutation, pad_with
 
 Axes = tuple[int, ...]
@@ -147,21 +145,4 @@ prod = Op(
     lambda x, axis, keepdims: np.multiply.reduce(x, axis, keepdims=keepdims),
     REDUCTION,
     [_prod_rule],
-)
-
-
-def _sum_of_squares(x: Value, axis: Axes, keepdims: bool) -> Value:
-    return sum_(x * x, axis=axis, keepdims=keepdims)
-
-
-# Both take real floats.
-sum_of_squares = Op(
-    "sum_of_squares", _sum_of_squares, REDUCTION, [lambda g, x: (2 * g) * x], composite=True
-)
-norm = Op(
-    "norm",
-    lambda x, axis, keepdims: sqrt(_sum_of_squares(x, axis, keepdims)),
-    REDUCTION,
-    [lambda g, x, out: (g / nonzero_or_inf(out)) * x],
-    composite=True,
 )

@@ -1,13 +1,13 @@
 """Primitives that rearrange elements without changing them."""
 
+import functools
 import math
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
 from autograd_lite._ops.batching import align
-from autograd_lite._ops.indexing import along, set_slice, slice_, unslice
+from autograd_lite._ops.indexing import Key, along, set_slice, unslice
 from autograd_lite._ops.op import LINEAR, Op, Shape, Value, dtype_of
 
 
@@ -28,7 +28,7 @@ reshape = Op(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
     LINEAR,
-    [lambda g, x_shape: reshape(g, shape=x_shape)],
+    [lambda g, x_shape: g.reshape(x_shape)],
     formula="{x}.reshape({shape})",
     batch=_batch_reshape,
     hint=_reshape_hint,
@@ -36,7 +36,8 @@ reshape = Op(
 )
 
 
-def inverse_permutation(axes: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(maxsize=1024)
+def inverse_permutation(axes: Shape) -> tuple[int, ...]:
     """The axes of the transposition that undoes `axes`."""
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
@@ -45,7 +46,7 @@ transpose = Op(
     "transpose",
     lambda x, axes: x.transpose(axes),
     LINEAR,
-    [lambda g, axes: transpose(g, axes=inverse_permutation(axes))],
+    [lambda g, axes: g.transpose(inverse_permutation(axes))],
     formula="{x}.transpose({axes})",
     batch=lambda x, axes: transpose(x, axes=(0, *[axis + 1 for axis in axes])),
     view=True,
@@ -86,11 +87,11 @@ strided = Op(
 
 
 def _split_gradient(g: Value, shapes: list[Shape], wanted: list[bool], axis: int) -> list[Value]:
-    ends = accumulate(shape[axis] for shape in shapes)
-    return [
-        slice_(g, key=along(axis, slice(end - shape[axis], end))) if want else None
-        for shape, end, want in zip(shapes, ends, wanted, strict=True)
-    ]
+    parts, start = [], 0
+    for shape, want in zip(shapes, wanted, strict=True):
+        parts.append(g[along(axis, slice(start, start + shape[axis]))] if want else None)
+        start += shape[axis]
+    return parts
 
 
 def _concatenate_hint(*shapes: Shape, axis: int) -> str | None:
@@ -137,6 +138,44 @@ stack = Op(
     backward=lambda g, wanted, axis: [
         g[along(axis, i)] if want else None for i, want in enumerate(wanted)
     ],
+    composite=True,
+)
+
+
+def _diagonal_key(shape: Shape, offset: int) -> Key:
+    """Where a diagonal lies once each matrix is flattened."""
+    *stack, rows, columns = shape
+    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    start = offset if offset >= 0 else -offset * columns
+    return along(len(stack), slice(start, start + length * (columns + 1), columns + 1))
+
+
+def _diagonal(x: Value, offset: int) -> Value:
+    if type(x) is np.ndarray:
+        return x.diagonal(offset, -2, -1)
+    return x.reshape((*x.shape[:-2], x.shape[-2] * x.shape[-1]))[_diagonal_key(x.shape, offset)]
+
+
+def _on_diagonal(x: Value, shape: Shape, offset: int) -> Value:
+    flat = (*x.shape[:-1], shape[0] * shape[1])
+    shape = (*x.shape[:-1], *shape)
+    return unslice(x, key=_diagonal_key(shape, offset), shape=flat).reshape(shape)
+
+
+# Both work on the last two axes. `shape` is that of one matrix.
+diagonal = Op(
+    "diagonal",
+    _diagonal,
+    LINEAR,
+    [lambda g, x_shape, offset: on_diagonal(g, shape=x_shape[-2:], offset=offset)],
+    composite=True,
+    view=True,
+)
+on_diagonal = Op(
+    "on_diagonal",
+    _on_diagonal,
+    LINEAR,
+    [lambda g, offset: diagonal(g, offset=offset)],
     composite=True,
 )
 

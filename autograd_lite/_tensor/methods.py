@@ -137,8 +137,10 @@ class ArrayMethods(Interceptor):
         return call_override(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and ufunc in OVERRIDES:
-            return OVERRIDES[ufunc](*inputs)
+        if method == "__call__" and not kwargs and (function := OVERRIDES.get(ufunc)):
+            if type(function) is Op:
+                return self._intercept(function, inputs, _NO_OPTIONS)
+            return function(*inputs)
         return OVERRIDES[np.ufunc](ufunc, method, *inputs, **kwargs)
 
     __neg__, __abs__, __invert__ = _unary(ew.negative), _unary(ew.absolute), _unary(ew.invert)

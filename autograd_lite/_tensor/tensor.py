@@ -291,8 +291,8 @@ class Tensor(ArrayMethods):
                 )
             seed = np.array(1, cell.dtype).reshape(cell.shape)
         else:
-            seed = cast(given._data, cell.dtype)
-            if seed.shape != cell.shape:
+            seed = cast(given._data, cell._node.dtype)
+            if seed.shape != cell._node.shape:
                 raise ShapeError(f"backward: grad has shape {seed.shape}, not {cell.shape}.")
         for node, g in backward([(cell._node, seed)], _is_held, retain_graph).items():
             if (owner := node.owner()) is not None:
@@ -479,11 +479,9 @@ class Reverse(Trace):
                 observer.forward(op, values, options, out, node)
         if op.multiple:
             return tuple([self._output(node, i, part) for i, part in enumerate(out)])
-        if node is None and self is not TAPE:
-            return wrap(out)
-        tensor = self.tensor(out, node)
-        if node is not None:
-            node.owner = ref(tensor)
+        if node is None:
+            return self.tensor(out) if self is TAPE else wrap(out)
+        node.owner = ref(tensor := self.tensor(out, node))
         return tensor
 
     def _output(self, node: Node | None, index: int, out: Value) -> Tensor:
@@ -578,6 +576,8 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> ndarray:
 
 def wrap(value: Value) -> Tensor:
     """A value that nothing else will write to, as a tensor, without a copy."""
+    if type(value) is ndarray and mode.recorder is None:
+        return TAPE.tensor(value)
     if not isinstance(value, Tensor):
         value = np.asarray(value)
         return TAPE.tensor(value if mode.recorder is None else mode.recorder.tensor(value))

@@ -1,4 +1,4 @@
-"""Views: a slice, reshape or transpose of a tensor stays linked to it, as in NumPy.
+"""Views: a slice, reshape, transpose or diagonal of a tensor stays linked to it, as in NumPy.
 
 Arrays never change, so the link is a path of operations from a root tensor. Reading a view replays
 the path if the root has changed; writing to it builds the root's new value along the same path.
@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._ops.elementwise import where
 from autograd_lite._ops.indexing import set_slice, slice_
 from autograd_lite._ops.op import Op, Options, Value
-from autograd_lite._ops.shapes import inverse_permutation, reshape, transpose
+from autograd_lite._ops.shapes import diagonal, inverse_permutation, on_diagonal, reshape, transpose
 from autograd_lite.errors import UnsupportedError
 
 
@@ -71,6 +72,10 @@ class View(NamedTuple):
                 value = reshape(value, shape=base.shape)
             elif op is transpose:
                 value = transpose(value, axes=inverse_permutation(options["axes"]))
+            elif op is diagonal:
+                shape = base.shape[-2:]
+                mask = np.eye(*shape, options["offset"], bool)
+                value = where(mask, on_diagonal(value, shape=shape, **options), base)
             else:
                 raise UnsupportedError(
                     f"the result of {op.name} is read-only, as in NumPy. Write to a .copy() of it."

@@ -9,8 +9,9 @@ import numpy as np
 from autograd_lite._graph.backward import backward, conjugated, pull_back
 from autograd_lite._graph.node import Node
 from autograd_lite._ops.elementwise import cast, zero_wins
+from autograd_lite._ops.moments import mean
 from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, LINEAR, REDUCTION, Op, Value, dtype_of
-from autograd_lite._ops.reductions import mean, sum_
+from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to
 from autograd_lite._tensor.tensor import Reverse, snapshot
 from autograd_lite._transforms.boundary import owns, running

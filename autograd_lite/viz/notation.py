@@ -188,6 +188,8 @@ def short_options(instruction: Instruction) -> dict[str, Any]:
             del options["keepdims"]
         if len(options["axis"]) == len(shape_of(instruction.operands[0])):
             del options["axis"]
+        if options.get("ddof") == 0:
+            del options["ddof"]
     if isinstance(options.get("axis"), tuple) and len(options["axis"]) == 1:
         options["axis"] = options["axis"][0]
     return options

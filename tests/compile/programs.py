@@ -20,9 +20,9 @@ from autograd_lite._compile.pool import pool
 from autograd_lite._ops import op as primitives
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 64, 67, 130]
-DTYPES = ["f4"] * 6 + ["f8"] * 5 + ["i8", "i4", "u1", "i2", "?", "f2", "c16"]
+DTYPES = ["f4"] * 6 + ["f8"] * 5 + ["i8", "i4", "u1", "i2", "?", "f2", "c16", "c8"]
 KINDS = ["unary", "reduce", "product"] * 2 + ["binary", "view"] * 3
-KINDS += ["join", "index", "write", "softmax", "image"]
+KINDS += ["join", "index", "write", "softmax", "image", "spectrum", "along"]
 KERNELS = {}  # those made here are kept apart from the ones that eager mode would choose
 UNARY = [
     *(np.negative, np.abs, np.tanh, np.square, np.sign, ag.relu, ag.sigmoid, np.isnan, np.sin),
@@ -42,6 +42,8 @@ UNARY = [
     lambda x: (1 + np.tanh(x) / 8).cumprod(0),
     lambda x: np.sort(x),
     lambda x: np.hypot(x, 1.0),
+    lambda x: x * (0.6 + 0.8j),
+    *(np.conj, np.real, np.imag, np.diagonal),
 ]
 BINARY = [
     *(np.add, np.add, np.subtract, np.multiply, np.multiply),
@@ -181,7 +183,7 @@ class Builder:
             )
         elif kind == "reduce":
             axes = tuple(a for a in range(ndim) if rng.random() < 0.5)
-            name, keep = pick(["sum", "sum", "mean", "max", "min"]), bool(rng.integers(2))
+            name, keep = pick(["sum", "sum", "mean", "max", "min", "var"]), bool(rng.integers(2))
             self.add(lambda x: getattr(x, name)(axis=axes, keepdims=keep), i)
         elif kind == "view":
             order, key = tuple(rng.permutation(ndim).tolist()), self.key(shape)
@@ -213,6 +215,22 @@ class Builder:
             else:
                 where = self.index(shape[0], (5,))
                 self.add(written, i, where, self.fresh((5, *shape[1:])))
+        elif kind == "spectrum":
+            transform = getattr(np.fft, pick(["fft", "ifft", "rfft", "irfft"]))
+            points, finite = pick([None, None, 12, 263, 300]), np.isfinite(self.values[i]).all()
+            if finite:  # which results an infinity turns into NaN depends on the order of the sums
+                self.add(lambda x: transform(x, points, axis, "ortho"), i)
+        elif kind == "along":
+            where = self.index(shape[axis], (*shape[:axis], self.size(), *shape[axis + 1 :]))
+            moves = [
+                lambda x, at: np.take_along_axis(x, at, axis),
+                lambda x, at: np.roll(x, (2, -1), (axis, -1)),
+                lambda x, at: np.maximum.accumulate(x, axis),
+                lambda x, at: (1 + np.tanh(x) / 8).prod(axis),
+                lambda x, at: np.cross(x[..., :3], x[..., -3:] + 1),
+                lambda x, at: x @ x.reshape(-1, shape[-1])[0] / 4,
+            ]
+            self.add(pick(moves[:1] * 2 + moves), i, where)
         elif kind == "softmax":
             function = pick([ag.softmax, ag.log_softmax, ag.logsumexp])
             self.add(lambda x: function(x, axis=axis), i)

@@ -53,8 +53,8 @@ def test_a_fault_planted_in_a_rule_is_found_and_named(seed, monkeypatch):
     assert ag.gradcheck(network, *inputs)
     op = PLANTED[seed % len(PLANTED)]
     rule, fault = op.rules[rng.integers(len(op.rules))], FAULTS[rng.integers(len(FAULTS))]
-    right = rule.function
-    monkeypatch.setattr(rule, "function", lambda *values: fault(right(*values)))
+    right = rule.apply
+    monkeypatch.setattr(rule, "apply", lambda *values: fault(right(*values)))
     report, text = check(network, *inputs)
     assert (report.status, report.culprit) == ("fail", op.name), text
     assert "test_gradcheck.py" in text
