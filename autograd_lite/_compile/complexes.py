@@ -87,7 +87,7 @@ def in_real_numbers(program: Program) -> Program:
 
 def _type_to_split(step: Instruction) -> np.dtype | None:
     """The complex type that an instruction computes in, if it is one to rewrite."""
-    if step.op not in _RULES and step.op not in _BY_PARTS:
+    if (step.op not in _RULES and step.op not in _BY_PARTS) or fourier.is_left_to_numpy(step):
         return None
     values, out = (*step.operands, *step.outputs), step.outputs[0]
     kinds = [dtype_of(x) for x in values]

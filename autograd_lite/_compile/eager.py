@@ -9,10 +9,9 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from autograd_lite._compile import fourier, sharing, threads
 from autograd_lite._compile.codegen.elementwise import COSTLY, INEXACT
@@ -20,6 +19,7 @@ from autograd_lite._compile.complexes import in_real_numbers
 from autograd_lite._compile.kernel import SCANS
 from autograd_lite._compile.lower import CONTRACTIONS, RULES, native_name
 from autograd_lite._compile.simplify import frozen, without_dead_code
+from autograd_lite._compile.storage import Storage
 from autograd_lite._compile.target import PYTHON_IS_SUPPORTED
 from autograd_lite._graph.backward import apply_rules
 from autograd_lite._graph.node import Node
@@ -28,7 +28,7 @@ from autograd_lite._ops import indexing, scans
 from autograd_lite._ops.elementwise import power, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.products import matmul
-from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided
+from autograd_lite._ops.shapes import concatenate, inverse_permutation
 from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
 
@@ -43,6 +43,9 @@ _WORTH_COMPILING_AT_ONCE = 40
 _INEXACT = {*INEXACT, "sum", "prod", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
 # Their rules look at the values to choose a quick way, which a kernel could not.
 _CHOOSY = (scans.prod, scans.cumprod, scans.cummax, scans.cummin)
+# These and their rules pass an array on, take a view of it, or copy it as quickly as a kernel.
+_ONLY_MOVING = {"stop_gradient", "overwrite", "checkpoint", "real", "imag"}
+_ONLY_MOVING |= {"reshape", "transpose", "concatenate", "stack"}
 _kernels: dict[Any, "_Kernel | None"] = {}
 _compiled: Counter[Any] = Counter()
 
@@ -84,10 +87,8 @@ def backward(node: Node, g: Value) -> list[Value] | None:
 
 @functools.lru_cache(maxsize=1024)
 def _has_kernels(op: Op) -> bool:
-    passes_on = op.name in ("stop_gradient", "real", "imag", "overwrite", "checkpoint")
-    passes_on |= op.name in ("reshape", "transpose", "concatenate", "stack")
     known = op.composite or op.family is ELEMENTWISE or op in RULES or op in fourier.RULES
-    return PYTHON_IS_SUPPORTED and known and not op.effectful and not passes_on
+    return PYTHON_IS_SUPPORTED and known and not op.effectful and op.name not in _ONLY_MOVING
 
 
 def _is_input(op: Op, value: Value) -> bool:
@@ -108,7 +109,7 @@ def _run(
         elif _is_input(op, x):
             key.append(type(x))
         elif x is None or type(x) in (int, bool, float, complex):
-            key.append((x, type(x)))
+            key.append(repr(x))
         else:
             return None
     try:
@@ -120,66 +121,22 @@ def _run(
     return kernel and kernel(values)
 
 
-class _Input(NamedTuple):
-    """Which value an input is, and how to get at its memory as a C-contiguous array."""
-
-    position: int
-    key: tuple[slice, ...] | None = None  # drops broadcast axes and turns reversed ones round
-    order: Shape | None = None
-    steps: Shape | None = None  # if there are gaps: the strides within the span of its memory
-    span: int = 0
-
-    @staticmethod
-    def of(position: int, array: np.ndarray) -> "_Input":
-        if array.flags.c_contiguous:
-            return _Input(position)
-        key = tuple(slice(None, None, 1 if s > 0 else -1) if s else slice(1) for s in array.strides)
-        ranks = [-abs(stride) or -math.inf for stride in array.strides]
-        order = tuple(sorted(range(array.ndim), key=ranks.__getitem__))
-        array = array[key]
-        if array.flags.c_contiguous:
-            return _Input(position, key)
-        array = array.transpose(order)
-        if array.flags.c_contiguous or any(stride % array.itemsize for stride in array.strides):
-            return _Input(position, key, order)
-        steps = tuple(stride // array.itemsize for stride in array.strides)
-        span = 1 + sum((size - 1) * step for size, step in zip(array.shape, steps, strict=True))
-        return _Input(position, key, order, steps, span)
-
-    def stored(self, value: Value) -> Value:
-        value = value if self.key is None else value[self.key]
-        if self.steps:
-            return as_strided(value, (self.span,), (value.itemsize,))
-        return value if self.order is None else value.transpose(self.order)
-
-    def restored(self, value: Value, array: np.ndarray) -> Value:
-        """`array` in terms of a stand-in for its stored form."""
-        if self.key is None:
-            return value
-        if self.steps:
-            value = strided(
-                value, shape=array[self.key].transpose(self.order).shape, steps=self.steps
-            )
-        value = value.transpose(inverse_permutation(self.order)) if self.order else value
-        return np.broadcast_to(value[self.key], array.shape)
-
-
 def _record(
     op: Op, is_forward: bool, function: Callable[..., Any], values: Sequence[Value]
 ) -> "_Kernel | None":
     recorder, stand_ins = Recorder(), list(values)
-    inputs: list[_Input] = []
+    inputs: list[Storage] = []
     orders: dict[Shape, Shape | None] = {}  # a result lies as the first operand of its shape does
     outputs: list[int | Shape | None] = []
     with recorder.active():
         for position, x in enumerate(values):
             if isinstance(x, np.ndarray):
-                inputs.append(way := _Input.of(position, x))
+                inputs.append(way := Storage.of(position, x))
                 stand_ins[position] = way.restored(recorder.input(way.stored(x)), x)
                 if 0 not in x.strides and op not in CONTRACTIONS:
                     orders.setdefault(x.shape, way.order)
             elif _is_input(op, x):
-                inputs.append(_Input(position))
+                inputs.append(Storage(position))
                 stand_ins[position] = recorder.input(x)
         try:
             results = function(*stand_ins)
@@ -244,7 +201,7 @@ class _Kernel:
     """
 
     def __init__(
-        self, program: Program, inputs: list[_Input], outputs: list[Any], patience: int
+        self, program: Program, inputs: list[Storage], outputs: list[Any], patience: int
     ) -> None:
         self.program, self.inputs, self.outputs, self.patience = program, inputs, outputs, patience
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from autograd_lite._compile.codegen.butterflies import IN_REGISTERS, LARGEST_RADIX, radices
 from autograd_lite._compile.pairs import Complex, as_complex, as_pairs
+from autograd_lite._graph.program import Instruction
 from autograd_lite._ops import signals
 from autograd_lite._ops.indexing import along
 from autograd_lite._ops.op import Op, Shape, Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 
 _LONGEST = 2048  # points, so that a vector of transforms stays in the second-level cache
+_LONGEST_CONVOLUTION = 4096  # its tables are as large as one transform, and stay in memory
 _ENOUGH = 8  # transforms side by side to fill a vector
 
 
@@ -33,6 +35,14 @@ butterflies = Op("butterflies", _forward, infer=_infer)
 """scale * sum(x[j] * exp(sign * 2j * pi * j * k / n)) along `axis`, which then moves to `to`."""
 
 
+def is_left_to_numpy(step: Instruction) -> bool:
+    """Whether this is a long transform whose length has a large prime factor."""
+    if step.op not in RULES:
+        return False
+    n = step.options.get("n", step.operands[0].shape[step.options["axis"]])
+    return n > _LONGEST_CONVOLUTION and radices(n) is None
+
+
 def _roots(turns: np.ndarray, n: int, like: Value) -> np.ndarray:
     """exp(2j * pi * turns / n) for integers, from the smallest angle that gives it."""
     return np.exp(2j * np.pi / n * ((turns + n // 2) % n - n // 2)).astype(dtype_of(like, 1j))
@@ -47,22 +57,29 @@ def _transform(z: Complex, axis: int, to: int, sign: int, scale: float) -> Compl
     if radices(n) is None:
         return _as_convolution(z, axis, sign, scale)
     if n > _LONGEST or (n > LARGEST_RADIX and z.real.size < _ENOUGH * n):
-        whole = _in_two_steps(z, axis, sign, scale)
-        return Complex.of_pairs(np.moveaxis(whole.pairs, axis, to))
+        return Complex.of_pairs(np.moveaxis(_in_two_steps(z, axis, sign, scale).pairs, axis, to))
     roots = as_pairs(_roots(sign * np.arange(n), n, z.real))
     return Complex.of_pairs(butterflies(z.pairs, roots, axis=axis, to=to, sign=sign, scale=scale))
 
 
+def _factors(n: int) -> tuple[int, int]:
+    """The two that are nearest to equal."""
+    smaller = max(size for size in range(1, math.isqrt(n) + 1) if n % size == 0)
+    return smaller, n // smaller
+
+
 def _in_two_steps(z: Complex, axis: int, sign: int, scale: float) -> Complex:
     """Cooley and Tukey's split of one long transform: as a matrix, its columns, then its rows."""
-    shape = z.pairs.shape
-    n = shape[axis]
-    rows = max(size for size in range(1, math.isqrt(n) + 1) if n % size == 0)
-    matrix = Complex.of_pairs(z.pairs.reshape(*shape[:axis], rows, n // rows, *shape[axis + 1 :]))
-    turns = sign * np.outer(np.arange(rows), np.arange(n // rows))
-    twiddles = _lying_along(_roots(turns, n, z.real), axis, matrix)
-    matrix = _transform(matrix, axis, axis, sign, 1.0).times(twiddles)
-    return Complex.of_pairs(_transform(matrix, axis + 1, axis, sign, scale).pairs.reshape(shape))
+    n, before, after = z.real.shape[axis], z.real.shape[:axis], z.real.shape[axis + 1 :]
+    rows, columns = _factors(n)
+    z = _transform(z.reshape(*before, rows, columns, *after), axis, axis, sign, 1.0)
+    # Entry (k, j) turns by k * j / n. With j in two digits, that takes two small tables.
+    high, low = _factors(columns)
+    z, k = z.reshape(*before, rows, high, low, *after), sign * np.arange(rows)[:, None, None]
+    for digit in (low * np.arange(high)[:, None], np.arange(low)):
+        z = z.times(_lying_along(_roots(k * digit, n, z.real), axis, z))
+    z = _transform(z.reshape(*before, rows, columns, *after), axis + 1, axis, sign, scale)
+    return z.reshape(*before, n, *after)
 
 
 def _as_convolution(z: Complex, axis: int, sign: int, scale: float) -> Complex:

@@ -44,6 +44,9 @@ class Complex:
     def pairs(self) -> Value:
         return stack(self.real, self.imag, axis=self.real.ndim)
 
+    def reshape(self, *shape: int) -> Complex:
+        return Complex.of_pairs(self.pairs.reshape(*shape, 2))
+
     def astype(self, dtype: np.dtype) -> Complex:
         """With parts of this real type."""
         if self.real.dtype == dtype:

@@ -3,18 +3,18 @@
 NumPy releases the GIL while it computes. The parts depend on the shapes alone.
 """
 
-import contextvars
-import functools
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from contextvars import copy_context
+from functools import partial
+from itertools import pairwise, starmap
 
 import numpy as np
 
 from autograd_lite._compile import threads
 from autograd_lite._compile.codegen.elementwise import COSTLY, OPERATIONS
 from autograd_lite._ops.indexing import along
-from autograd_lite._ops.op import Op, Options, Value, shape_of
+from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value, shape_of
 
 # The elements in a part that is worth the 60 microseconds of waking a thread and waiting for it.
 PART, QUICK_PART = 2**14, 2**17
@@ -22,15 +22,13 @@ PART, QUICK_PART = 2**14, 2**17
 
 def forward(op: Op, arrays: Sequence[Value], options: Options) -> np.ndarray | None:
     """The operation's result, or None if it should be one call."""
-    ufunc = op.forward if type(op.forward) is np.ufunc else None
+    ufunc = op.forward if type(op.forward) is np.ufunc and op.family is ELEMENTWISE else None
     rare = ufunc and (ufunc.__name__ in COSTLY or ufunc.__name__ not in OPERATIONS)
     if not (rare or op.in_parts):
         return None
     shape = np.broadcast_shapes(*map(shape_of, arrays))
     count = min(threads.count, math.prod(shape) // (QUICK_PART if ufunc else PART))
-    axes = [
-        axis for axis, size in enumerate(shape) if size >= count and axis != options.get("axis")
-    ]
+    axes = [i for i, size in enumerate(shape) if size >= count and i != options.get("axis")]
     if count < 2 or not axes:
         return None
     # The outermost axis in memory that is long enough to cut evenly, or else the longest.
@@ -49,15 +47,11 @@ def forward(op: Op, arrays: Sequence[Value], options: Options) -> np.ndarray | N
 
     from autograd_lite._compile.pool import pool  # loads LLVM
 
-    out = np.empty_like(op.forward(*operands(slice(0)), **options), shape=shape)
-    ends = [shape[axis] * i // count for i in range(count + 1)]
+    empty = op.forward(*operands(slice(0)), **options)
+    out = np.empty_like(empty, shape=(*empty.shape[:axis], shape[axis], *empty.shape[axis + 1 :]))
+    parts = starmap(slice, pairwise(shape[axis] * i // count for i in range(count + 1)))
     # np.errstate lives in the context.
-    pool().share(
-        [
-            functools.partial(contextvars.copy_context().run, compute, slice(*part))
-            for part in pairwise(ends)
-        ]
-    )
+    pool().share([partial(copy_context().run, compute, part) for part in parts])
     return out
 
 

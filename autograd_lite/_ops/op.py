@@ -127,7 +127,7 @@ class Op:
         view: NumPy would return a view of the first operand.
         effectful: It raises or acts on the world, so a compiler keeps every call, in order.
         in_parts: `forward` is slow, so threads may each run it on a part: of an elementwise
-            operation, or of one that keeps its operand's shape and works along its `axis`.
+            operation, or of one that has a single operand and works along its `axis` option.
         effort: How many times more work it does per element than most, to compare with `LARGE`.
     """
 

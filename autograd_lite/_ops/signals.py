@@ -28,6 +28,7 @@ fft = Op(
     LINEAR,
     [lambda g, axis, norm: fft(g, axis=axis, norm=norm)],
     infer=_infer_complex,
+    in_parts=True,
 )
 ifft = Op(
     "ifft",
@@ -35,6 +36,7 @@ ifft = Op(
     LINEAR,
     [lambda g, axis, norm: ifft(g, axis=axis, norm=norm)],
     infer=_infer_complex,
+    in_parts=True,
 )
 
 
@@ -61,6 +63,7 @@ rfft = Op(
     LINEAR,
     [_rfft_rule],
     infer=lambda x, axis, norm: (_resized(x, axis, x.shape[axis] // 2 + 1), _complex_dtype(x)),
+    in_parts=True,
 )
 # `x` is complex, with n // 2 + 1 entries along the axis.
 irfft = Op(
@@ -69,6 +72,7 @@ irfft = Op(
     LINEAR,
     [_irfft_rule],
     infer=lambda x, axis, n, norm: (_resized(x, axis, n), np.finfo(x.dtype).dtype),
+    in_parts=True,
 )
 
 

@@ -93,11 +93,12 @@ def _sinc(x: Value, order: int) -> Value:
     # From y * f = sin(y): y * f(n) + n * f(n - 1) = sin(n)(y). That cancels near 0.
     y = np.pi * x
     waves = np.sin(y), np.cos(y) if order else 0
-    out = waves[0] / y
+    divisor = np.where(y == 0, 1, y)
+    out = waves[0] / divisor
     if order == 0:
         return np.where(y == 0, 1, out)
     for n in range(1, order + 1):
-        out = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * out) / y
+        out = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * out) / divisor
     powers = range(order + 20, order - 1, -1)
     series = [(1, 0, -1, 0)[k % 4] / ((k + 1) * math.factorial(k - order)) for k in powers]
     near = horner(series[order % 2 :: 2], y * y)

@@ -4,14 +4,16 @@ import os
 import platform
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 
 import autograd_lite as ag
+from autograd_lite._compile import threads
 from autograd_lite._compile.target import host
 from autograd_lite._ops import op as primitives
-from tests.compile.programs import check
+from tests.compile.programs import check, everything_large, guarded, guarded_memory
 
 
 @pytest.mark.parametrize("first", range(0, 600, 50))
@@ -169,3 +171,41 @@ def test_large_eager_indexing():
     np.testing.assert_array_equal(ag.Tensor(x)[np.arange(-400, 0)], x)
     with pytest.raises(IndexError, match="index 400 is out of bounds"):
         ag.Tensor(x)[np.arange(1, 401)]
+
+
+def test_a_shared_numpy_call_equals_a_single_one(monkeypatch):
+    monkeypatch.setattr(threads, "count", 3)
+    x = np.random.default_rng(0).standard_normal((3, 700, 300))
+    for view in (x, x.T, x[:, ::-2], x.ravel()):
+        np.testing.assert_array_equal(np.tan(ag.Tensor(view)), np.tan(view))
+        np.testing.assert_array_equal(np.argsort(ag.Tensor(view), 0), np.argsort(view, 0))
+    np.testing.assert_array_equal(np.arctan2(ag.Tensor(x), x[0, :, :1]), np.arctan2(x, x[0, :, :1]))
+
+
+def test_a_shared_numpy_call_obeys_errstate_in_every_part(monkeypatch):
+    monkeypatch.setattr(threads, "count", 2)
+    for place in (0, -1):
+        x = np.zeros(2**19)
+        x[place] = 2
+        with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+            np.arcsin(ag.Tensor(x))
+        with np.errstate(invalid="ignore"), warnings.catch_warnings(action="error"):
+            assert np.isnan(np.arcsin(ag.Tensor(x))[place])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "u1", "?", "c8"])
+@pytest.mark.parametrize("step", [-4, -2, -1, 2, 3, 5])
+def test_kernels_read_and_write_across_gaps(step, dtype):
+    x = (np.random.default_rng(0).random((9, 150)) * 4).astype(int).astype(dtype)
+    key = np.s_[1:, ::step]
+
+    def doubled_in_place(x):
+        x = x.copy()
+        x[key] = x[key] + x[key][::-1]
+        return x
+
+    tensor = ag.Tensor(x)
+    tensor._data = guarded(x, step > 0)
+    with everything_large(), guarded_memory():
+        np.testing.assert_array_equal(doubled_in_place(tensor), doubled_in_place(x))
+        np.testing.assert_array_equal(ag.compile(doubled_in_place)(tensor), doubled_in_place(x))

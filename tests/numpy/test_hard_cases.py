@@ -26,6 +26,8 @@ def leaf(values):
         (lambda x: np.linalg.norm(x, 0.5), [0, 4], [0, 1]),
         (lambda x: np.linalg.norm(x, axis=1), [[0, 0], [3, 4]], [[0, 0], [0.6, 0.8]]),
         (np.std, [2, 2], [0, 0]),
+        (np.maximum.accumulate, [1, 0, 1, 1, 2], [1 + 1 + 5 / 6, 0, 5 / 6, 1 / 3, 1]),
+        (np.minimum.accumulate, [2, np.nan, 1, np.nan], [1, 2, 0, 1]),
         (np.nanstd, [2, np.nan, 2], [0, 0, 0]),
         (lambda x: np.hypot(x[0], x[1]), [0, 0], [0, 0]),
         (np.angle, [0j], [0]),
@@ -66,6 +68,38 @@ def test_higher_derivatives_at_zeros():
     hessian = ag.hessian(np.linalg.det)(np.zeros((2, 2))).reshape(4, 4)
     np.testing.assert_allclose(hessian, np.fliplr(np.diag([1, -1, -1, 1])), atol=1e-15)
     assert ag.grad(ag.grad(np.sinc))(np.array(0.0)) == pytest.approx(-(np.pi**2) / 3)
+
+
+def test_a_product_whose_gradient_would_underflow_on_the_way():
+    x = ag.Tensor(np.float32([1e-30, 2]), requires_grad=True)
+    for function, seed, first in [(np.prod, 1e-20, 2e-20), (np.cumprod, [0, 1e-20], 2e-20)]:
+        x.grad = None
+        function(x).backward(np.float32(seed))
+        assert x.grad[0].item() == pytest.approx(first, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_decompositions_of_matrices_large_enough_to_invert_by_halves(dtype):
+    real, imag = np.random.default_rng(0).normal(size=(2, 2, 75, 75)) / 20
+    a = (real + 1j * imag if dtype is complex else real) + 3 * np.eye(75)
+    for function in (np.linalg.cholesky, lambda a: np.linalg.qr(a).Q):
+        weights, step = np.cos(np.arange(75)), 1e-6 * a[::-1].mT
+
+        def loss(a, function=function, weights=weights):
+            return (function(a).real * weights).sum()
+
+        slope = np.vdot(ag.grad(loss)(a), step).real
+        assert slope == pytest.approx((loss(a + step) - loss(a - step)) / 2, rel=1e-6, abs=0)
+
+
+def test_a_large_filled_tensor_is_like_any_other():
+    x = ag.Tensor(np.zeros((200, 100)))
+    ones, sevens = np.ones_like(x), np.full_like(x, np.arange(100), np.int8)
+    ones[0, 1] = 5
+    assert ones.sum().item() == 20_004 and ones.numpy().flags.writeable
+    np.testing.assert_array_equal(
+        sevens, np.full_like(x.numpy(), np.arange(100), np.int8), strict=True
+    )
 
 
 def test_third_derivative_of_det():
