@@ -153,7 +153,9 @@ class _Splitter:
             value = Complex.of_pairs(as_pairs(self.recorder.tensor(value)))
         elif type(value) is Var:
             zeros = shapes.broadcast_to(self.variable(np.zeros(()), dtype), shape=value.shape)
-            value = Complex(ew.astype(self.recorder.tensor(value), dtype=dtype), zeros)
+            value = Complex(
+                ew.astype(self.recorder.tensor(value), dtype=dtype), zeros, is_real=True
+            )
         return value.astype(dtype)
 
     def variable(self, constant: np.ndarray, dtype: np.dtype) -> Value:

@@ -40,9 +40,9 @@ _MAX_OPERANDS = 32
 # In microseconds of NumPy's time, as `_numpy_time` estimates it.
 _COMPILE_TIME = 8_000
 _WORTH_COMPILING_AT_ONCE = 40
-_INEXACT = {*INEXACT, "sum", "prod", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
+_INEXACT = {*INEXACT, "sum", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
 # Their rules look at the values to choose a quick way, which a kernel could not.
-_CHOOSY = (scans.prod, scans.cumprod, scans.cummax, scans.cummin)
+_CHOOSY = (scans.cumprod, scans.cummax, scans.cummin)
 # These and their rules pass an array on, take a view of it, or copy it as quickly as a kernel.
 _ONLY_MOVING = {"stop_gradient", "overwrite", "checkpoint", "real", "imag"}
 _ONLY_MOVING |= {"reshape", "transpose", "concatenate", "stack"}

@@ -10,7 +10,7 @@ from autograd_lite._compile.codegen.butterflies import IN_REGISTERS, LARGEST_RAD
 from autograd_lite._compile.pairs import Complex, as_complex, as_pairs
 from autograd_lite._graph.program import Instruction
 from autograd_lite._ops import signals
-from autograd_lite._ops.indexing import along
+from autograd_lite._ops.indexing import along, set_slice
 from autograd_lite._ops.op import Op, Shape, Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 
@@ -44,8 +44,9 @@ def is_left_to_numpy(step: Instruction) -> bool:
 
 
 def _roots(turns: np.ndarray, n: int, like: Value) -> np.ndarray:
-    """exp(2j * pi * turns / n) for integers, from the smallest angle that gives it."""
-    return np.exp(2j * np.pi / n * ((turns + n // 2) % n - n // 2)).astype(dtype_of(like, 1j))
+    """exp(2j * pi * turns / n) for integers, from the smallest angle, and exact on the axes."""
+    roots = np.exp(2j * np.pi / n * ((turns + n // 2) % n - n // 2))
+    return np.where(4 * turns % n, roots, roots.round()).astype(dtype_of(like, 1j))
 
 
 def _lying_along(vector: np.ndarray, axis: int, z: Complex) -> np.ndarray:
@@ -104,25 +105,28 @@ def _resized(z: Complex, axis: int, size: int) -> Complex:
     return Complex.of_pairs(pad_with(pairs, widths))
 
 
-def _scaled(z: Complex, axis: int, norm: str, sign: int) -> Complex:
-    power = {"backward": 0, "ortho": 0.5, "forward": 1}[
-        norm if sign < 0 else signals.OPPOSITE[norm]
-    ]
-    return _transform(z, axis, axis, sign, float(z.real.shape[axis]) ** -power)
+def _spectrum(z: Complex, axis: int, norm: str, sign: int, size: int | None = None) -> Complex:
+    """The first `size` entries of the transform, or all."""
+    n, scaling = z.real.shape[axis], norm if sign < 0 else signals.OPPOSITE[norm]
+    scale = {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
+    pairs = _transform(z, axis, axis, sign, scale).pairs[along(axis, slice(size))]
+    if z.is_real:  # then so are entries 0 and n / 2, and rounding must not flip their angles
+        ends = along(axis, slice(None, None, n if n % 2 else n // 2))
+        key = (*ends, *along(z.real.ndim - axis - 1, 1))
+        pairs = set_slice(pairs, np.zeros((), pairs.dtype), key=key)
+    return Complex.of_pairs(pairs)
 
 
 def _irfft(z: Complex, axis: int, n: int, norm: str) -> Value:
     """The half that is left out would add the conjugates, so the real part of twice the rest."""
     counts = signals.multiplicity(z.real, axis, n)
     doubled = Complex(z.real * counts, np.where(counts == 2, z.imag * 2, 0))
-    return _scaled(_resized(doubled, axis, n), axis, norm, 1).real
+    return _spectrum(_resized(doubled, axis, n), axis, norm, 1).real
 
 
 RULES: dict[Op, Callable[..., Any]] = {
-    signals.fft: lambda z, axis, norm: _scaled(z, axis, norm, -1),
-    signals.ifft: lambda z, axis, norm: _scaled(z, axis, norm, 1),
-    signals.rfft: lambda z, axis, norm: _resized(
-        _scaled(z, axis, norm, -1), axis, z.real.shape[axis] // 2 + 1
-    ),
+    signals.fft: lambda z, axis, norm: _spectrum(z, axis, norm, -1),
+    signals.ifft: lambda z, axis, norm: _spectrum(z, axis, norm, 1),
+    signals.rfft: lambda z, axis, norm: _spectrum(z, axis, norm, -1, z.real.shape[axis] // 2 + 1),
     signals.irfft: _irfft,
 }

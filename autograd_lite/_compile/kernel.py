@@ -11,7 +11,8 @@ import numpy as np
 
 from autograd_lite._compile.layout import Access, Buffer, View, cuts, loop_sizes
 
-REDUCTIONS = ("sum", "prod", "max", "min")
+# Not prod: taken in another order, it could overflow where NumPy's does not.
+REDUCTIONS = ("sum", "max", "min")
 SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 SCATTERS = ("scatter_add", "put")
 
@@ -20,7 +21,7 @@ class Statement(NamedTuple):
     """`out = op(*args)` at every iteration. An argument is an `Access` or a NumPy scalar.
 
     Besides the elementwise operations, whose `detail` is the dtype to compute in, there are:
-        sum, prod, max, min: combine all the iterations that `out` maps to one element.
+        sum, max, min: combine all the iterations that `out` maps to one element.
         cumsum and the other scans: `detail` is a walk that stands still along their axis.
         contract: the sum of args[0] * args[1] over further loops; `detail` is a `Depth`.
         take, scatter_add, put: args[1] is an index into the (size, stride) axis in `detail`.

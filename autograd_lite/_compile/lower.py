@@ -299,9 +299,7 @@ CONTRACTIONS: dict[Op, tuple[Callable[..., View], ...]] = {
 }
 RULES: dict[Op, Callable[..., View]] = {
     **dict.fromkeys(CONTRACTIONS, _Lowering.contraction),
-    **dict.fromkeys(
-        [reductions.sum_, scans.prod, reductions.max_, reductions.min_], _Lowering.reduce
-    ),
+    **dict.fromkeys([reductions.sum_, reductions.max_, reductions.min_], _Lowering.reduce),
     **dict.fromkeys([scans.cumsum, scans.cumprod, scans.cummax, scans.cummin], _Lowering.scan),
     ew.require: _Lowering.require,
     shapes.reshape: _Lowering.reshape,

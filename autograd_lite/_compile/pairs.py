@@ -31,8 +31,8 @@ def is_pair_type(dtype: np.dtype) -> bool:
 class Complex:
     """A recorder's complex value, as two parts or as pairs. Each form is made when it is needed."""
 
-    def __init__(self, real: Value, imag: Value) -> None:
-        self.real, self.imag = real, imag
+    def __init__(self, real: Value, imag: Value, is_real: bool = False) -> None:
+        self.real, self.imag, self.is_real = real, imag, is_real
 
     @staticmethod
     def of_pairs(pairs: Value) -> Complex:

@@ -24,7 +24,7 @@ def forward(op: Op, arrays: Sequence[Value], options: Options) -> np.ndarray | N
     """The operation's result, or None if it should be one call."""
     ufunc = op.forward if type(op.forward) is np.ufunc and op.family is ELEMENTWISE else None
     rare = ufunc and (ufunc.__name__ in COSTLY or ufunc.__name__ not in OPERATIONS)
-    if not (rare or op.in_parts):
+    if not (rare or (op.in_parts() if callable(op.in_parts) else op.in_parts)):
         return None
     shape = np.broadcast_shapes(*map(shape_of, arrays))
     count = min(threads.count, math.prod(shape) // (QUICK_PART if ufunc else PART))

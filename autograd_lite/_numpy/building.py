@@ -34,7 +34,8 @@ def full_like(
         filled = stretched(cast(fill_value, dtype), shape)
         return wrap(filled) if isinstance(a, Tensor) and a._trace.level >= 0 else filled
     if math.prod(shape) >= LARGE:  # arrays never change, so one element can stand for all
-        return constant(np.broadcast_to(np.full(np.shape(fill_value), fill_value, dtype), shape), a)
+        fill = np.full(np.shape(fill_value)[-len(shape) :], fill_value, dtype)
+        return constant(np.broadcast_to(fill, shape), a)
     zero = type(fill_value) is int and fill_value == 0
     return constant(np.zeros(shape, dtype) if zero else np.full(shape, fill_value, dtype), a)
 

@@ -58,8 +58,9 @@ def _rfft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = 
 @composes(np.fft.irfft)
 def _irfft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Value:
     n = 2 * (a.shape[normalize_axis_index(axis, a.ndim)] - 1) if n is None else operator.index(n)
-    a, axis = _fitted(cast(a, dtype_of(a, 1j)), n // 2 + 1 if n > 0 else n, axis)
-    return ops.irfft(a, axis=axis, n=n, norm=_scaling(norm))
+    half, axis = _fitted(cast(a, dtype_of(a, 1j)), n // 2 + 1 if n > 0 else n, axis)
+    whole = ops.irfft(half, axis=axis, n=n, norm=_scaling(norm))
+    return cast(whole, a.dtype) if a.dtype == np.float16 else whole
 
 
 @composes(np.fft.hfft)

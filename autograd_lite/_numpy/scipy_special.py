@@ -19,13 +19,18 @@ def _scipy() -> Any:
     return importlib.import_module("scipy.special")
 
 
+def _ignores_errors() -> bool:
+    """Whether SciPy's `errstate`, which other threads would not see, asks for nothing."""
+    return all(action == "ignore" for kind, action in _scipy().geterr().items() if kind != "memory")
+
+
 def _op(name: str, *rules: Callable[..., Value]) -> Op:
     return Op(
         name,
         lambda *operands: getattr(_scipy(), name)(*operands),
         ELEMENTWISE,
         rules,
-        in_parts=True,
+        in_parts=_ignores_errors,
     )
 
 
@@ -64,7 +69,7 @@ polygamma = Op(
     _polygamma,
     ELEMENTWISE,
     [lambda g, x, order: g * polygamma(x, order=order + 1)],
-    in_parts=True,
+    in_parts=_ignores_errors,
 )
 psi = _op("psi", lambda g, x: g * polygamma(x, order=1))
 log_ndtr = _op("log_ndtr", lambda g, x: g * (2 / _ROOT_2PI / erfcx(x / -math.sqrt(2))))

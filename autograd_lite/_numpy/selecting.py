@@ -51,6 +51,8 @@ def gather(a: Value, index: Value, axis: int) -> Value:
 
 
 def _index_along(name: str, a: Value, indices: Any, axis: int) -> Value:
+    if as_value(indices).dtype == bool:
+        raise IndexError(f"{name}: an index must hold integers, not booleans")
     index = _as_index(name, indices, a.shape[axis])
     sizes = enumerate(zip(a.shape, index.shape, strict=False))
     if index.ndim != a.ndim or any(i != axis and 1 != m != n != 1 for i, (m, n) in sizes):

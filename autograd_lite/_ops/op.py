@@ -128,6 +128,7 @@ class Op:
         effectful: It raises or acts on the world, so a compiler keeps every call, in order.
         in_parts: `forward` is slow, so threads may each run it on a part: of an elementwise
             operation, or of one that has a single operand and works along its `axis` option.
+            A function says whether they may at present.
         effort: How many times more work it does per element than most, to compare with `LARGE`.
     """
 
@@ -150,7 +151,7 @@ class Op:
         multiple: bool = False,
         view: bool = False,
         effectful: bool = False,
-        in_parts: bool = False,
+        in_parts: bool | Callable[[], bool] = False,
         effort: int = 1,
     ) -> None:
         self.name = name

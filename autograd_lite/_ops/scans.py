@@ -48,14 +48,21 @@ def _delayed(x: Value, axis: int) -> Value:
     return pad_with(x, widths, 1)[along(axis, slice(-1))]
 
 
+def _times(a: Value, b: Value) -> Value:
+    return where(a, b, 0) if a.dtype == bool else a * b
+
+
 def _recurrence(a: Value, b: Value, axis: int) -> Value:
-    """y[i] = a[i] * y[i - 1] + b[i], by solving for every second element first."""
+    """y[i] = a[i] * y[i - 1] + b[i], by solving for every second element first.
+
+    If `a` is boolean, False starts afresh even after an infinity.
+    """
     size = b.shape[axis]
     if size < 2:
         return b
     before, odd, even = (along(axis, slice(*s, 2)) for s in [(0, -1), (1, None), (2, None)])
-    at_odd = _recurrence(a[odd] * a[before], a[odd] * b[before] + b[odd], axis)
-    at_even = a[even] * at_odd[along(axis, slice((size - 1) // 2))] + b[even]
+    at_odd = _recurrence(a[odd] * a[before], _times(a[odd], b[before]) + b[odd], axis)
+    at_even = _times(a[even], at_odd[along(axis, slice((size - 1) // 2))]) + b[even]
     return set_slice(set_slice(b, at_odd, key=odd), at_even, key=even)
 
 
@@ -101,7 +108,7 @@ def _leaders_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
     if isinstance(leads, np.ndarray) and not (leads[later] & stays).any():
         return add_along(g, cummax(leads * positions, axis=axis), axis=axis, size=x.shape[axis])
     widths = [(int(i == axis), int(i == axis)) for i in range(x.ndim)]
-    stays = pad_with(cast(stays | (isnan(out[later]) & ~leads[later]), g.dtype), widths)
+    stays = pad_with(stays | (isnan(out[later]) & ~leads[later]), widths)
     count = _recurrence(stays[earlier], cast(leads, g.dtype), axis)
     shares = _recurrence(flipped(stays[later], axis), flipped(g / count, axis), axis)
     return where(leads, flipped(shares, axis), 0)

@@ -244,6 +244,7 @@ SHAPES = [
 ]
 
 INDEXING = _rows("""
+    x[[2]] ;; v[np.array(1)] ;; np.take_along_axis(v, np.array([1]), 0)
     x[1] ;; t[..., ::-2] ;; t[1, None, 1:] ;; x[[0, 0, 2]] ;; x[i] ;; t[:, i, labels[:2]]
     t[0, :, [3, 3]] ;; x[np.eye(3, 4, dtype=bool)] ;; ? x[mask] ;; x[np.arange(3), i[:, 0]]
     assigned(x, 1, v) ;; assigned(x, np.s_[:, ::2], s) ;; assigned(x, [2, 0, 2], y)

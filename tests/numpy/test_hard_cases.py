@@ -94,12 +94,40 @@ def test_decompositions_of_matrices_large_enough_to_invert_by_halves(dtype):
 
 def test_a_large_filled_tensor_is_like_any_other():
     x = ag.Tensor(np.zeros((200, 100)))
-    ones, sevens = np.ones_like(x), np.full_like(x, np.arange(100), np.int8)
+    ones, sevens = np.ones_like(x), np.full_like(x, [[np.arange(100)]], np.int8)
     ones[0, 1] = 5
     assert ones.sum().item() == 20_004 and ones.numpy().flags.writeable
     np.testing.assert_array_equal(
         sevens, np.full_like(x.numpy(), np.arange(100), np.int8), strict=True
     )
+
+
+def test_a_product_is_taken_in_order():
+    x = np.tile([2, 0.5], 100_000)
+    assert np.prod(ag.Tensor(x)).item() == 1
+    assert ag.compile(np.prod)(np.array([1e200, 1e-200] * 2)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, ag.compile])
+def test_an_infinite_gradient_stays_with_its_own_running_minimum(transform):
+    gradient = transform(ag.grad(lambda x: np.sqrt(np.minimum.accumulate(x)).sum()))
+    assert gradient(np.array([4.0, 4, 1, 0])).tolist() == [0.375, 0.125, 0.5, np.inf]
+
+
+def test_scipys_errstate_holds_for_a_large_array():
+    x = np.r_[np.full(500_000, 0.5), 2]
+    with scipy.special.errstate(all="raise"), pytest.raises(scipy.special.SpecialFunctionError):
+        scipy.special.ndtri(ag.Tensor(x))
+
+
+def test_the_inverse_of_a_float16_spectrum_is_float16():
+    half = np.float16([3, 1, 2])
+    np.testing.assert_array_equal(np.fft.irfft(ag.Tensor(half)), np.fft.irfft(half), strict=True)
+
+
+def test_a_mask_is_no_index_along_an_axis():
+    with pytest.raises(IndexError, match="not booleans"):
+        np.take_along_axis(leaf([[5, 6]]), np.array([[True, False]]), 1)
 
 
 def test_third_derivative_of_det():

@@ -138,6 +138,7 @@ def walk(
 
 
 def evaluate(
+    fn: Function,
     body: Sequence[Line],
     cursor: Cursor,
     axis: int,
@@ -149,7 +150,6 @@ def evaluate(
 
     A value that is the same in all lanes stays a scalar for as long as it can.
     """
-    fn = cursor.pointers[0].fn
     values: list[Any] = []
     reduced = []
     for op, dtype, numbers, detail in body:

@@ -84,7 +84,7 @@ def generate(fn: Function, spec: Spec) -> None:
         for point, total in zip(points, totals, strict=True):
             offsets = [sum(map(int.__mul__, point, steps)) for steps in cursor.steps]
             here = cursor._replace(pointers=list(map(Val.plus, cursor.pointers, offsets)))
-            evaluate(spec.body, here, vector, lanes, live(point, 0), total)
+            evaluate(fn, spec.body, here, vector, lanes, live(point, 0), total)
 
     for_each_unit(fn, spec, block)
 
@@ -211,11 +211,11 @@ def _finish_in_a_loop(
     steps = _dense_steps([*extents[:last], width], range(last + 1), dtype.itemsize)
     cursor = cursor.plus(stack, steps, dtype)
 
-    def finish(cursor: Cursor, count: int, _: Any) -> None:
-        total = cursor.load(-1, last, lanes, count if spec.across else lanes)
-        evaluate(spec.body, cursor, last, lanes, count, total)
-
     def loop(fn: Function, pointers: list[Val]) -> None:
+        def finish(cursor: Cursor, count: int, _: Any) -> None:
+            total = cursor.load(-1, last, lanes, count if spec.across else lanes)
+            evaluate(fn, spec.body, cursor, last, lanes, count, total)
+
         walk(
             fn, cursor._replace(pointers=pointers), list(enumerate(extents)), (last, lanes), finish
         )

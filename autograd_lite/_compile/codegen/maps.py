@@ -12,20 +12,13 @@ from autograd_lite._compile.codegen.prefetch import prefetch_ahead
 from autograd_lite._compile.kernel import REDUCTIONS, SCANS
 from autograd_lite._compile.spec import Line, Spec
 
-_COMBINE = {
-    kind + name: OPERATIONS[operation]
-    for name, operation in {
-        "sum": "add",
-        "prod": "multiply",
-        "max": "maximum",
-        "min": "minimum",
-    }.items()
-    for kind in ("", "cum")
-}
+_COMBINE = {"sum": OPERATIONS["add"], "max": OPERATIONS["maximum"], "min": OPERATIONS["minimum"]}
+_COMBINE |= {f"cum{name}": combine for name, combine in _COMBINE.items()}
+_COMBINE["cumprod"] = OPERATIONS["multiply"]
 
 
 def _identity(line: Line) -> float:
-    if line.op in ("cumsum", "prod", "cumprod"):
+    if line.op in ("cumsum", "cumprod"):
         return -0.0 if line.op == "cumsum" else 1
     least = line.op in ("min", "cummin")
     if line.op == "sum" or line.dtype.kind == "b":
@@ -42,7 +35,7 @@ def generate(fn: Function, spec: Spec) -> None:
 
     def accumulate(cursor: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
         prefetch_ahead(spec, cursor)
-        terms = evaluate(spec.body, cursor, last, lanes, count)
+        terms = evaluate(fn, spec.body, cursor, last, lanes, count)
         if spec.summed[last] and count < lanes:
             live = fn.first_lanes(count, lanes)
             terms = [live.choose(x, _identity(line)) for line, x in zip(sums, terms, strict=True)]
