@@ -184,7 +184,8 @@ def _wakes_blas(step: Instruction) -> bool:
 def _numpy_time(step: Instruction) -> float:
     sizes = [math.prod(shape_of(x)) for x in (*step.operands, *step.outputs)]
     if step.op in CONTRACTIONS:  # each of the three arrays has two of the three groups of axes
-        return 1 + math.sqrt(math.prod(sizes)) * (2e-5 if step.op is matmul else 2e-3)
+        time = math.sqrt(math.prod(sizes)) * (2e-5 if step.op is matmul else 2e-3)
+        return 1 + max(time, sizes[-1] * 3e-4)  # an outer product's time goes in writing
     if step.op in indexing.INDEXED:
         return 1 + max(sizes[1:]) * 1.5e-3
     if step.op.family is REDUCTION:  # NumPy's inner loop may be only as long as the last axis

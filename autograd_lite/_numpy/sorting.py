@@ -67,12 +67,13 @@ def _unique(
     return_counts: bool = False, axis: int | None = None, *, equal_nan: bool = True,
     sorted: bool = True,
 ) -> Any:  # fmt: skip
-    found: Any = np.unique(  # type: ignore[call-overload]
-        values_of(ar), True, return_inverse, return_counts, axis, equal_nan=equal_nan
-    )
+    _, inverse, counts = np.unique(values_of(ar), False, True, True, axis, equal_nan=equal_nan)
+    first = np.full(len(counts), inverse.size, np.intp)  # NumPy's way needs a slower, stable sort
+    np.minimum.at(first, inverse.ravel(), np.arange(inverse.size))
     rows, axis = with_axis(ar, axis)
-    values = take(rows, found[1], axis=axis)
-    extras = [constant(part, ar) for part in found[1 if return_index else 2 :]]
+    values = take(rows, first, axis=axis)
+    parts = (first, return_index), (inverse, return_inverse), (counts, return_counts)
+    extras = [constant(part, ar) for part, wanted in parts if wanted]
     return (values, *extras) if extras else values
 
 

@@ -190,7 +190,7 @@ isfinite = _no_gradient(np.isfinite)
 
 
 def _require(x: Value, ok: Value, error: Callable[[np.ndarray], Exception]) -> Value:
-    if not np.all(ok):
+    if not np.asarray(ok).all():
         raise error(np.asarray(x)[~np.asarray(ok)])
     return x
 

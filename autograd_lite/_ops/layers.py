@@ -7,7 +7,7 @@ import numpy as np
 from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
 from autograd_lite._ops.mathematics import expm1
 from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, GENERAL, LINEAR, Op, Shape, Value, shape_of
-from autograd_lite._ops.products import as_rows
+from autograd_lite._ops.products import as_rows, matmul
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.softmax import Axes, log_softmax, softmax
 from autograd_lite._ops.special import erf
@@ -21,7 +21,7 @@ def _times(x: Value, matrix: Value) -> Value:
 
 
 # The weight is (out, in), and so is g.T @ x: the optimizer reads both in the same order.
-_LINEAR_RULES = [lambda g, w: _times(g, w), lambda g, x: as_rows(g).T @ as_rows(x)]
+_LINEAR_RULES = [lambda g, w: _times(g, w), lambda g, x: matmul(as_rows(g).T, as_rows(x))]
 
 linear = Op(
     "linear",

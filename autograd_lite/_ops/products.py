@@ -23,7 +23,7 @@ def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _right_rule(g: Value, a: Value, b_shape: Shape) -> Value:
-    return as_rows(a).mT @ as_rows(g) if len(b_shape) == 2 else a.mT @ g
+    return matmul(as_rows(a).mT, as_rows(g)) if len(b_shape) == 2 else a.mT @ g
 
 
 def _batch(mapped: list[bool], a: Value, b: Value) -> Value:
@@ -60,11 +60,11 @@ def matmul_hint(a: Shape, b: Shape) -> str | None:
     return None
 
 
-matmul = Op(
+matmul: Op = Op(
     "matmul",
     _matmul,
     BILINEAR,
-    [lambda g, b: g @ b.mT, _right_rule],
+    [lambda g, b: matmul(g, b.mT), _right_rule],
     formula="{a} @ {b}",
     infer=_infer,
     batch_shared=_batch,
