@@ -45,7 +45,7 @@ _INEXACT = {*INEXACT, "sum", "as_pairs", "as_complex", *[op.name for op in CONTR
 _CHOOSY = (scans.cumprod, scans.cummax, scans.cummin)
 # These and their rules pass an array on, take a view of it, or copy it as quickly as a kernel.
 _ONLY_MOVING = {"stop_gradient", "overwrite", "checkpoint", "real", "imag"}
-_ONLY_MOVING |= {"reshape", "transpose", "concatenate", "stack"}
+_ONLY_MOVING |= {"reshape", "transpose", "concatenate", "stack", "split"}
 _kernels: dict[Any, "_Kernel | None"] = {}
 _compiled: Counter[Any] = Counter()
 
@@ -54,6 +54,10 @@ def forward(op: Op, arrays: Sequence[Value], options: Options) -> Value:
     """The operation's result, or None if NumPy should compute it."""
     if op.view or not PYTHON_IS_SUPPORTED:
         return None
+    if op.family is ELEMENTWISE and len(arrays) == 1 and 0 in arrays[0].strides:
+        (x,) = arrays  # such as the gradient of a sum: each distinct element needs doing once
+        if (distinct := x[tuple(slice(None if step else 1) for step in x.strides)]).size < x.size:
+            return np.broadcast_to(op.run([distinct], options), x.shape)
 
     def function(*operands: Value) -> Sequence[Value]:
         out = op(*operands, **options)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.codegen.butterflies import IN_REGISTERS, LARGEST_RADIX, radices
+from autograd_lite._compile.codegen.butterflies import LARGEST_RADIX, radices, working_length
 from autograd_lite._compile.pairs import Complex, as_complex, as_pairs
 from autograd_lite._graph.program import Instruction
 from autograd_lite._ops import signals
@@ -14,18 +14,17 @@ from autograd_lite._ops.indexing import along, set_slice
 from autograd_lite._ops.op import Op, Shape, Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 
-_LONGEST = 2048  # points, so that a vector of transforms stays in the second-level cache
-_LONGEST_CONVOLUTION = 4096  # its tables are as large as one transform, and stay in memory
+_LONGEST = 4096  # points, so that a vector of transforms stays in cache
 _ENOUGH = 8  # transforms side by side to fill a vector
 
 
-def _forward(pairs: Value, roots: Value, axis: int, to: int, sign: int, scale: float) -> Value:
+def _forward(pairs: Value, tables: Value, axis: int, to: int, sign: int, scale: float) -> Value:
     z = as_complex(pairs)
     z = np.fft.fft(z, None, axis) if sign < 0 else np.fft.ifft(z, None, axis, "forward")
     return as_pairs(np.moveaxis(z * scale, axis, to))
 
 
-def _infer(pairs: Value, roots: Value, axis: int, to: int, **_: Any) -> tuple[Shape, np.dtype]:
+def _infer(pairs: Value, tables: Value, axis: int, to: int, **_: Any) -> tuple[Shape, np.dtype]:
     shape = list(pairs.shape)
     shape.insert(to, shape.pop(axis))
     return tuple(shape), pairs.dtype
@@ -40,27 +39,33 @@ def is_left_to_numpy(step: Instruction) -> bool:
     if step.op not in RULES:
         return False
     n = step.options.get("n", step.operands[0].shape[step.options["axis"]])
-    return n > _LONGEST_CONVOLUTION and radices(n) is None
+    return n > _LONGEST and radices(n) is None
 
 
-def _roots(turns: np.ndarray, n: int, like: Value) -> np.ndarray:
+def _roots(turns: np.ndarray, n: int) -> np.ndarray:
     """exp(2j * pi * turns / n) for integers, from the smallest angle, and exact on the axes."""
     roots = np.exp(2j * np.pi / n * ((turns + n // 2) % n - n // 2))
-    return np.where(4 * turns % n, roots, roots.round()).astype(dtype_of(like, 1j))
+    return np.where(4 * turns % n, roots, roots.round())
 
 
-def _lying_along(vector: np.ndarray, axis: int, z: Complex) -> np.ndarray:
-    return vector.reshape(*vector.shape, *[1] * (z.real.ndim - axis - vector.ndim))
+def _tables(n: int, sign: int, scale: float) -> np.ndarray:
+    """What the kernel multiplies by: the roots of unity, then any chirp and its spectrum."""
+    size = working_length(n)
+    roots = _roots(sign * np.arange(size), size)
+    if size == n:
+        return roots
+    chirp = _roots(sign * np.arange(n) ** 2, 2 * n)
+    taps = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
+    # The taps are symmetric, so either sign gives this. The kernel applies the scale twice.
+    return np.concatenate([roots, chirp, np.fft.fft(taps) / (size * scale)])
 
 
 def _transform(z: Complex, axis: int, to: int, sign: int, scale: float) -> Complex:
     n = z.real.shape[axis]
-    if radices(n) is None:
-        return _as_convolution(z, axis, sign, scale)
-    if n > _LONGEST or (n > LARGEST_RADIX and z.real.size < _ENOUGH * n):
+    if radices(n) and (n > _LONGEST or (n > LARGEST_RADIX and z.real.size < _ENOUGH * n)):
         return Complex.of_pairs(np.moveaxis(_in_two_steps(z, axis, sign, scale).pairs, axis, to))
-    roots = as_pairs(_roots(sign * np.arange(n), n, z.real))
-    return Complex.of_pairs(butterflies(z.pairs, roots, axis=axis, to=to, sign=sign, scale=scale))
+    tables = as_pairs(_tables(n, sign, scale)).astype(z.real.dtype)
+    return Complex.of_pairs(butterflies(z.pairs, tables, axis=axis, to=to, sign=sign, scale=scale))
 
 
 def _factors(n: int) -> tuple[int, int]:
@@ -78,24 +83,10 @@ def _in_two_steps(z: Complex, axis: int, sign: int, scale: float) -> Complex:
     high, low = _factors(columns)
     z, k = z.reshape(*before, rows, high, low, *after), sign * np.arange(rows)[:, None, None]
     for digit in (low * np.arange(high)[:, None], np.arange(low)):
-        z = z.times(_lying_along(_roots(k * digit, n, z.real), axis, z))
+        twiddles = _roots(k * digit, n).astype(dtype_of(z.real, 1j))
+        z = z.times(twiddles.reshape(*twiddles.shape, *[1] * len(after)))
     z = _transform(z.reshape(*before, rows, columns, *after), axis + 1, axis, sign, scale)
     return z.reshape(*before, n, *after)
-
-
-def _as_convolution(z: Complex, axis: int, sign: int, scale: float) -> Complex:
-    """Bluestein's way for a length with a large prime factor: jk = (j² + k² - (k - j)²) / 2."""
-    n = z.real.shape[axis]
-    size = 8 * next(m for m in range(n // 4 + 1, n) if {*(radices(m) or [m])} <= {*IN_REGISTERS})
-    chirp = _roots(sign * np.arange(n) ** 2, 2 * n, np.float64(0))
-    taps = np.concatenate([chirp, np.zeros(size - 2 * n + 1), chirp[:0:-1]]).conj()
-    chirp, response = (
-        _lying_along(x.astype(dtype_of(z.real, 1j)), axis, z) for x in (chirp, np.fft.fft(taps))
-    )
-    spectrum = _transform(_resized(z.times(chirp), axis, size), axis, axis, -1, 1.0)
-    return _resized(
-        _transform(spectrum.times(response), axis, axis, 1, scale / size), axis, n
-    ).times(chirp)
 
 
 def _resized(z: Complex, axis: int, size: int) -> Complex:

@@ -26,7 +26,7 @@ class Statement(NamedTuple):
         contract: the sum of args[0] * args[1] over further loops; `detail` is a `Depth`.
         take, scatter_add, put: args[1] is an index into the (size, stride) axis in `detail`.
         transpose: a copy between two memory orders.
-        fourier: one whole transform of args[0], with roots args[1]; `detail` is a `Spectrum`.
+        fourier: one whole transform of args[0], with tables args[1]; `detail` is a `Spectrum`.
         check: fail the call unless args[0] holds.
     """
 

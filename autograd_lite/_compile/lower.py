@@ -257,7 +257,7 @@ class _Lowering:
         )
 
     def butterflies(
-        self, out: Var, x: View, roots: View, axis: int, to: int, sign: int, scale: float
+        self, out: Var, x: View, tables: View, axis: int, to: int, sign: int, scale: float
     ) -> View:
         result, last = self.room(out), out.ndim - 1
         ends = (x, axis), (result, to)
@@ -266,7 +266,7 @@ class _Lowering:
         order = source.order()
         if source.size > 1 and source.access(order).runs[-1][0] < 8:  # too few to fill a vector
             order = tuple(sorted(order, key=source.shape.__getitem__))
-        table = roots.slice((0, 0)).broadcast_to(source.shape)
+        table = tables.slice((0, 0)).broadcast_to(source.shape)
         spectrum = Spectrum(x.shape[axis], sign, scale, *strides)
         args = source.access(order), table.access(order)
         self.emitter.emit(source.size, Statement("fourier", args, target.access(order), spectrum))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._compile.codegen.butterflies import working_length
 from autograd_lite._compile.codegen.elementwise import BRANCHING, COSTLY
 from autograd_lite._compile.kernel import (
     REDUCTIONS,
@@ -294,7 +295,11 @@ def _as_transpose(nest: Nest, target: Target) -> Nest:
 
 
 def _as_fourier(nest: Nest, target: Target) -> Nest:
-    dtype, points, last = nest.body[0].dtype, nest.body[0].detail.points, len(nest.sizes) - 1
+    dtype, points, last = (
+        nest.body[0].dtype,
+        working_length(nest.body[0].detail.points),
+        len(nest.sizes) - 1,
+    )
     lanes = target.lanes(dtype)
     _with_spec(nest, "fourier", [(i, lanes if i == last else 1) for i in range(last + 1)], lanes)
     nest.cycles = 30 + nest.spec.units * points * (10 + 2 * math.log2(points))

@@ -17,6 +17,7 @@ from autograd_lite._ops import op as primitives
 from autograd_lite._ops.elementwise import add, cast, conjugate, unless_zero
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Interceptor, Rule, Value
 from autograd_lite._ops.reductions import reduced_shape, sum_to_shape
+from autograd_lite._ops.shapes import split
 from autograd_lite.errors import GradientError
 
 
@@ -55,7 +56,7 @@ def backward(
                     pending.add(node.inputs[position], gradient)
         for observer in observers:
             observer.backward(node, g, gradients)
-        if not retain_graph:
+        if not retain_graph and op is not split:  # each of its parts may have a pass of its own
             node.saved = None
     return results
 

@@ -86,7 +86,8 @@ def infer(op: Op, operands: Sequence[Any], options: Options) -> list[Var] | None
     if op.view:
         x = operands[0]
         hollow = np.ndarray(x.shape, x.dtype, np.empty(1, x.dtype), 0, (0,) * x.ndim)
-        return [Var(op.run([hollow], options).shape, x.dtype)]
+        out = op.run([hollow], options)
+        return [Var(part.shape, x.dtype) for part in (out if op.multiple else [out])]
     if op.infer:
         op.check_shapes(operands, options)
         found = op.infer(*operands, **options)

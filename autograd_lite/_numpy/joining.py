@@ -1,6 +1,5 @@
 """Joining, splitting, inserting and deleting."""
 
-import functools
 import operator
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,9 +14,9 @@ from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
 from autograd_lite._ops import shapes as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, slice_, take
-from autograd_lite._ops.op import Options, Value
+from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import implements
-from autograd_lite._tensor.tensor import Tensor, apply, as_value
+from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError
 
 
@@ -138,22 +137,17 @@ def _delete(arr: Value, obj: Any, axis: int | None = None) -> Value:
 def _array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
     cuts = cuts if type(cuts) is int else values_of(cuts).tolist()
-    parts = _parts(ary.shape[axis], axis, tuple(cuts) if isinstance(cuts, list) else cuts)
-    if isinstance(ary, Tensor):
-        return [apply(slice_, (ary,), options) for options in parts]
-    return [slice_(ary, **options) for options in parts]
-
-
-@functools.lru_cache(maxsize=64, typed=True)
-def _parts(size: int, axis: int, cuts: Any) -> list[Options]:
-    """The slice of each part. A loop splits alike in every round, so its nodes can share them."""
-    if not isinstance(cuts, tuple):
+    size = ary.shape[axis]
+    if not isinstance(cuts, list):
         if cuts < 1:
             raise ValueError(f"split: the number of parts must be at least 1, not {cuts}.")
         each, extra = divmod(size, int(cuts))
         cuts = [i * each + min(i, extra) for i in range(1, int(cuts))]
     ends = [0, *map(operator.index, cuts), size]
-    return [{"key": along(axis, slice(*pair))} for pair in pairwise(ends)]
+    # Parts out of order may overlap. With very many, a pass through one must not touch them all.
+    if len(ends) > 32 or ends != sorted(ends):
+        return [slice_(ary, key=along(axis, slice(*pair))) for pair in pairwise(ends)]
+    return list(ops.split(ary, ends=tuple(ends[1:]), axis=axis))
 
 
 @implements(np.split)

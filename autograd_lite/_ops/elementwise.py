@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lite._ops.op import ELEMENTWISE, Op, Value
+from autograd_lite._ops.op import ELEMENTWISE, LARGE, Op, Value
 
 _PLAIN = (np.ndarray, np.generic)
 
@@ -35,9 +35,16 @@ divide = Op(
 )
 
 
+def flat(g: Value) -> Value:
+    """The rule of a function that is constant, or constant between its jumps."""
+    return (
+        np.zeros_like(g) if g.size < LARGE else np.broadcast_to(np.zeros_like(g, shape=()), g.shape)
+    )
+
+
 def _power_base_rule(g: Value, a: Value, b: Value) -> Value:
     if isinstance(b, int | float):
-        return np.zeros_like(g) if b == 0 else g * (b * (a if b == 2 else a ** (b - 1)))
+        return flat(g) if b == 0 else g * (b * (a if b == 2 else a ** (b - 1)))
     # a ** 0 is constant, also at a = 0, where a ** -1 is infinite.
     return g * (b * where((b == 0) & (a == 0), 1, a) ** (b - 1.0))
 
@@ -81,7 +88,7 @@ relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: _only
 
 def _sign_rule(g: Value, x: Value, out: Value) -> Value:
     if not _is_complex(x):
-        return np.zeros_like(g)
+        return flat(g)
     # Only the phase moves: d(out) = 1j * out * imag(dx / x).
     return where(x == 0, 0, 1j * imag(g * out) / where(x == 0, 1, x))
 

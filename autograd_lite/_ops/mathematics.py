@@ -7,6 +7,7 @@ import numpy as np
 
 from autograd_lite._ops.elementwise import (
     exp,
+    flat,
     isnan,
     maximum,
     minimum,
@@ -24,11 +25,6 @@ _LN2, _LN10 = math.log(2), math.log(10)
 def _ufunc(ufunc: np.ufunc, *rules: Callable[..., Value] | None, formula: str | None = None) -> Op:
     operands = "a b" if ufunc.nin == 2 else "x"
     return Op(ufunc.__name__, ufunc, ELEMENTWISE, rules, operands=operands, formula=formula)
-
-
-def _flat(g: Value) -> Value:
-    """The rule of a function that is constant between its jumps."""
-    return np.zeros_like(g)
 
 
 square = _ufunc(np.square, lambda g, x: g * (2 * x), formula="{x} ** 2")
@@ -119,19 +115,19 @@ clip = Op(
     composite=True,
 )
 
-floor = _ufunc(np.floor, _flat)
-ceil = _ufunc(np.ceil, _flat)
-trunc = _ufunc(np.trunc, _flat)
-rint = _ufunc(np.rint, _flat)
-round_ = Op("round", lambda x, decimals: np.round(x, decimals), ELEMENTWISE, [_flat])
-floor_divide = _ufunc(np.floor_divide, _flat, _flat, formula="{a} // {b}")
+floor = _ufunc(np.floor, flat)
+ceil = _ufunc(np.ceil, flat)
+trunc = _ufunc(np.trunc, flat)
+rint = _ufunc(np.rint, flat)
+round_ = Op("round", lambda x, decimals: np.round(x, decimals), ELEMENTWISE, [flat])
+floor_divide = _ufunc(np.floor_divide, flat, flat, formula="{a} // {b}")
 remainder = _ufunc(
     np.remainder, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b), formula="{a} % {b}"
 )
 fmod = _ufunc(np.fmod, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b))
-copysign = _ufunc(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), _flat)
-heaviside = _ufunc(np.heaviside, _flat, lambda g, a: g * (a == 0))
-nextafter = _ufunc(np.nextafter, lambda g: g, _flat)
+copysign = _ufunc(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), flat)
+heaviside = _ufunc(np.heaviside, flat, lambda g, a: g * (a == 0))
+nextafter = _ufunc(np.nextafter, lambda g: g, flat)
 ldexp = _ufunc(np.ldexp, lambda g, b: ldexp(g, b), None)
 binary_exponent = Op("frexp_exponent", lambda x: np.frexp(x)[1], ELEMENTWISE)
 

@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from autograd_lite._ops.batching import align
 from autograd_lite._ops.indexing import Key, along, set_slice, unslice
-from autograd_lite._ops.op import LINEAR, Op, Shape, Value, dtype_of
+from autograd_lite._ops.op import LINEAR, Op, Options, Shape, Value, dtype_of
 
 
 def _reshape_hint(old: Shape, shape: Shape) -> str:
@@ -119,6 +120,24 @@ concatenate = Op(
     backward=_split_gradient,
     infer=_infer_concatenate,
     hint=_concatenate_hint,
+)
+
+
+@functools.lru_cache(maxsize=64)
+def split_slices(ends: tuple[int, ...], axis: int) -> list[Options]:
+    """The options of `slice_` for each part. A loop splits alike in every round."""
+    return [{"key": along(axis, slice(*pair))} for pair in pairwise((0, *ends))]
+
+
+# The `ends` of the parts do not decrease, and the last is that of the axis.
+split = Op(
+    "split",
+    lambda x, ends, axis: tuple([x[part["key"]] for part in split_slices(ends, axis)]),
+    LINEAR,
+    [lambda g, axis: concatenate(*g, axis=axis)],
+    composite=True,
+    multiple=True,
+    view=True,
 )
 
 

@@ -21,8 +21,9 @@ from autograd_lite._graph.backward import backward
 from autograd_lite._graph.mode import mode, next_level, setting
 from autograd_lite._graph.node import OUTPUT, Constant, Node
 from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradient
+from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
-from autograd_lite._ops.shapes import concatenate, reshape
+from autograd_lite._ops.shapes import concatenate, reshape, split, split_slices
 from autograd_lite._tensor.methods import ArrayMethods
 from autograd_lite._tensor.overrides import OVERRIDES
 from autograd_lite._tensor.views import View
@@ -528,24 +529,28 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
         ready = [_prepared(x) for x in operands]
         top = max([x._trace for x in ready if isinstance(x, Tensor)], key=_LEVEL)
     result = top.apply(op, ready, options)
-    if op.view:
-        if result._data.shape or op.name != "slice":  # x[0] of a vector is a copy in NumPy
-            base, paused = ready[0], mode.paused
-            root, seen, path, before = base._view or (base, base._data, None, paused)
-            if (
-                path and path[1] is reshape and base._view.is_copy()
-            ):  # then it is the root of its own views
-                base._view, root, seen, path, before = None, base, base._data, None, paused
-            result._view = _new_view(
-                View, (root, seen, [path, op, options, None], max(before, paused))
-            )
-        else:
-            result._element = True
-        if layout and op.name == "slice" and all(type(part) is slice for part in options["key"]):
-            result._layout = layout
+    if op is split:
+        for part, slicing in zip(result, split_slices(**options), strict=True):
+            _link(part, ready[0], slice_, slicing)
+    elif op.view:
+        _link(result, ready[0], op, options)
     elif layout and (op.family is ELEMENTWISE or op is concatenate) and not op.multiple:
         result._layout = layout
     return result
+
+
+def _link(view: Tensor, base: Tensor, op: Op, options: Options) -> None:
+    """Make `view`, which is `op` applied to `base`, follow and pass on writes."""
+    if op is slice_ and not view._data.shape:  # x[0] of a vector is a copy in NumPy
+        view._element = True
+        return
+    paused = mode.paused
+    root, seen, path, before = base._view or (base, base._data, None, paused)
+    if path and path[1] is reshape and base._view.is_copy():  # type: ignore[union-attr]
+        base._view, root, seen, path, before = None, base, base._data, None, paused
+    view._view = _new_view(View, (root, seen, [path, op, options, None], max(before, paused)))
+    if base._layout and op is slice_ and all(type(part) is slice for part in options["key"]):
+        view._layout = base._layout
 
 
 def _prepared(operand: Value) -> Value:

@@ -27,7 +27,9 @@ def push_forward(node: Node, tangents: Sequence[Value]) -> Value:
     assert op is not None and node.saved is not None
     given = [(position, t) for position, t in enumerate(tangents) if t is not None]
     if op.multiple:
-        return by_transposition(node, tangents)
+        return (
+            _linear(op, node, tangents) if op.family is LINEAR else by_transposition(node, tangents)
+        )
     if op.family is LINEAR or op in (sum_, mean):
         return _fitted(_linear(op, node, tangents), node)
     # A complex rule need not be its own transpose: abs and sign are not holomorphic.

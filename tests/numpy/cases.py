@@ -232,6 +232,7 @@ SHAPES = [
     np.insert(x, [3, 0, 3], B, 1) ;; np.insert(x, -1, 2.5, 0) ;; np.insert(long, slice(0, 4), v)
     np.delete(x, 1, 0) ;; np.delete(x, [0, 5]) ;; np.delete(v, slice(1, 3)) ;; np.split(x, 2, 1)
     np.split(long, [2, 5, 9]) ;; np.array_split(long, 3) ;; np.hsplit(x, [1]) ;; np.vsplit(x, 3)
+    np.split(long, [4, 2, -1]) ;; np.split(z, [1, 1], 1)[::2] ;; np.split(x, 3)[1]
     np.dsplit(t, 2) ;; np.unstack(x, axis=1) ;; np.full_like(x, 2.5) ;; np.full_like(x, s)
     np.full_like(x, v, shape=(2, 4)) ;; np.ones_like(x, int) ;; np.linspace(s, 3, 5)
     np.linspace(v, w, 3, endpoint=False, retstep=True, axis=1) ;; np.logspace(v, 1, 3)

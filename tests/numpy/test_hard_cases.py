@@ -130,6 +130,15 @@ def test_a_mask_is_no_index_along_an_axis():
         np.take_along_axis(leaf([[5, 6]]), np.array([[True, False]]), 1)
 
 
+def test_each_part_of_a_split_takes_a_backward_pass_of_its_own():
+    x = leaf([1, 2, 3, 4])
+    for part in np.split(x, 2):
+        (part * part).sum().backward()
+    assert x.grad.tolist() == [2, 4, 6, 8]
+    with pytest.raises(GradientError, match="freed"):
+        part.sum().backward()
+
+
 def test_third_derivative_of_det():
     a, d = np.random.default_rng(0).normal(size=(2, 3, 3))
     third = ag.grad(ag.grad(ag.grad(lambda t: np.linalg.det(a + t * d))))(np.array(0.0))

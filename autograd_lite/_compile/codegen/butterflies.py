@@ -13,18 +13,26 @@ from autograd_lite._compile.codegen.copies import copy_block
 from autograd_lite._compile.kernel import Spectrum
 from autograd_lite._compile.spec import Spec
 
-IN_REGISTERS = (8, 10, 9, 6, 4, 5, 7, 3, 2)  # radices, the best first
+_IN_REGISTERS = (8, 10, 9, 6, 4, 5, 7, 3, 2)  # radices, the best first
 LARGEST_RADIX = 255  # a pass costs as many operations per point as its radix
 
 
 def radices(n: int) -> list[int] | None:
     """The radix of each pass, or None if `n` has too large a prime factor."""
     found: list[int] = []
-    for radix in (*IN_REGISTERS, *range(11, LARGEST_RADIX + 1, 2)):
+    for radix in (*_IN_REGISTERS, *range(11, LARGEST_RADIX + 1, 2)):
         while n % radix == 0:
             n //= radix
             found.append(radix)
     return found if n == 1 else None
+
+
+def working_length(n: int) -> int:
+    """`n`, or if that has too large a prime factor, the length of the convolution in its place."""
+    if radices(n) is not None:
+        return n
+    lengths = range(8 * (n // 4 + 1), 8 * n, 8)
+    return next(size for size in lengths if {*(radices(size) or [size])} <= {*_IN_REGISTERS})
 
 
 class _Point(NamedTuple):
@@ -40,6 +48,10 @@ class _Point(NamedTuple):
     def times(self, real: Any, imag: Any) -> _Point:
         a, b = self
         return _Point(a.fma(real, -(b * imag)), a.fma(imag, b * real))
+
+    def swapped(self) -> _Point:
+        """Between two of these, a transform goes in the opposite direction."""
+        return _Point(self.imag, self.real)
 
     def quarter_turned(self, sign: int) -> _Point:
         return _Point(-self.imag, self.real) if sign > 0 else _Point(self.imag, -self.real)
@@ -78,7 +90,7 @@ def _prime_butterfly(
     spec: Spec, leg: Callable[[Any], Val], roots: Val, n: int, put: Callable[[Any, _Point], None]
 ) -> None:
     """`_butterfly` for an odd number of points too large for registers. It overwrites them."""
-    fn, first, step = roots.fn, _load(spec, leg(0)), spec.body[0].detail.points // n
+    fn, first, step = roots.fn, _load(spec, leg(0)), working_length(spec.body[0].detail.points) // n
 
     def fold(j: Val, total: Sequence[Val]) -> _Point:
         a, b = _load(spec, leg(j)), _load(spec, leg(n - j))
@@ -123,7 +135,8 @@ def _root(spec: Spec, roots: Val, number: Any) -> _Point:
 def _pass(spec: Spec, source: Val, target: Val, roots: Val, radix: int, done: int) -> None:
     """From points [radix, left, done] to [left, radix, done]: `done` grows by the radix."""
     fn, spectrum = source.fn, spec.body[0].detail
-    size, left = 2 * spec.lanes * spec.dtypes[0].itemsize, spectrum.points // (radix * done)
+    size = 2 * spec.lanes * spec.dtypes[0].itemsize
+    left = working_length(spectrum.points) // (radix * done)
 
     def butterfly(row: Any, column: Any) -> None:
         first = source.plus((row * done + column) * size)
@@ -139,7 +152,7 @@ def _pass(spec: Spec, source: Val, target: Val, roots: Val, radix: int, done: in
                 point = _weighted([point], [spectrum.scale])
             _store(place.plus(k * (done * size)), point)
 
-        if radix not in IN_REGISTERS:
+        if radix not in _IN_REGISTERS:
             return _prime_butterfly(spec, leg, roots, radix, put)
         points = [_load(spec, leg(j)) for j in range(radix)]
         for k, point in enumerate(_butterfly(points, spectrum.sign)):
@@ -165,12 +178,39 @@ def _move(spec: Spec, cursor: Cursor, operand: int, buffer: Val, count: int) -> 
         copy_block(buffer.fn, block, [spectrum.points * (1 + in_rows), count], inner, lanes)
 
 
+def _convolve(spec: Spec, buffers: list[Val], tables: Val, transform: Callable[..., Val]) -> Val:
+    """Bluestein's way: jk = (j² + k² - (k - j)²) / 2 turns a transform into a convolution."""
+    fn, spectrum = tables.fn, spec.body[0].detail
+    n, size = spectrum.points, working_length(spectrum.points)
+    step = 2 * spec.lanes * spec.dtypes[0].itemsize
+
+    def update(buffer: Val, count: int, change: Callable[[_Point, Any], _Point]) -> None:
+        def point(j: Any, _: Any) -> None:
+            _store(buffers[0].plus(j * step), change(_load(spec, buffer.plus(j * step)), j))
+
+        fn.loop(0, count, point)
+
+    def chirped(point: _Point, j: Any) -> _Point:
+        return point.times(*_root(spec, tables, j + size))
+
+    def filtered(point: _Point, j: Any) -> _Point:
+        return point.times(*_root(spec, tables, j + size + n)).swapped()
+
+    update(buffers[0], n, chirped)
+    zero = fn.constant(0, spec.dtypes[0], spec.lanes)
+    fn.loop(n, size, lambda j, _: _store(buffers[0].plus(j * step), _Point(zero, zero)))
+    update(transform(), size, filtered)
+    update(transform(), n, lambda point, j: chirped(point.swapped(), j))
+    return buffers[0]
+
+
 def generate(fn: Function, spec: Spec) -> None:
-    """The operands are the source, the result, the roots of unity and room for two buffers."""
+    """The operands are the source, the result, the tables and room for two buffers."""
     points = spec.body[0].detail.points
-    passes = radices(points) or []
+    size = working_length(points)
+    passes = radices(size) or []
     room = fn.parameters[0].plus(8 * len(spec.dtypes)).load(POINTER)
-    buffers = [room, room.plus(2 * points * spec.lanes * spec.dtypes[0].itemsize + 64)]
+    buffers = [room, room.plus(2 * size * spec.lanes * spec.dtypes[0].itemsize + 64)]
 
     def all_passes(_: Function, pointers: list[Val]) -> None:
         *ends, roots = pointers
@@ -179,11 +219,19 @@ def generate(fn: Function, spec: Spec) -> None:
             _pass(spec, ends[number % 2], ends[1 - number % 2], roots, radix, done)
             done *= radix
 
-    transform = fn.subroutine(3, all_passes)
+    call_passes = fn.subroutine(3, all_passes)
 
     def block(cursor: Cursor, extents: list[int], _: Val) -> None:
+        def transform() -> Val:
+            call_passes([*buffers, cursor.pointers[2]])
+            return buffers[len(passes) % 2]
+
         _move(spec, cursor, 0, buffers[0], extents[-1])
-        transform([*buffers, cursor.pointers[2]])
-        _move(spec, cursor, 1, buffers[len(passes) % 2], extents[-1])
+        done = (
+            transform()
+            if size == points
+            else _convolve(spec, buffers, cursor.pointers[2], transform)
+        )
+        _move(spec, cursor, 1, done, extents[-1])
 
     for_each_unit(fn, spec, block)
