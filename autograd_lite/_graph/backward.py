@@ -74,10 +74,11 @@ def apply_rules(node: Node, g: Value) -> list[Value]:
     op = node.op
     assert op is not None
     if op.multiple:
-        g = tuple(
-            np.zeros(shape, dtype) if part is None and dtype.kind in "fc" else part
-            for part, shape, dtype in zip(g, node.shape, node.dtype, strict=True)
-        )
+        g = list(g)
+        for i, part in enumerate(g):
+            if part is None and node.dtype[i].kind in "fc":
+                g[i] = np.zeros(node.shape[i], node.dtype[i])
+        g = tuple(g)
     elif op.family is REDUCTION and not node.options["keepdims"] and node.shape:
         node, g = _with_keepdims(node, g)
     joint = op.backward and op.backward.apply(g, node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,12 @@ OUTPUT = Op("output", lambda outputs, index: outputs[index])
 """The operation of a node that stands for one output of an operation with several."""
 FREED = Op("freed", lambda: None)
 """The operation of a stub that stands for a graph which a backward pass has used up."""
+
+
+@functools.lru_cache(maxsize=64)
+def output_options(index: int) -> Options:
+    """The options of an `OUTPUT` node."""
+    return {"index": index}
 
 
 def _nobody() -> None:

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike
 
 from autograd_lite._graph.backward import backward
 from autograd_lite._graph.mode import mode, next_level, setting
-from autograd_lite._graph.node import OUTPUT, Constant, Node
+from autograd_lite._graph.node import OUTPUT, Constant, Node, output_options
 from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradient
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
@@ -479,20 +479,25 @@ class Reverse(Trace):
             for observer in mode.observers:
                 observer.forward(op, values, options, out, node)
         if op.multiple:
-            return tuple([self._output(node, i, part) for i, part in enumerate(out)])
+            return self._outputs(node, out)
         if node is None:
             return self.tensor(out) if self is TAPE else wrap(out)
         node.owner = ref(tensor := self.tensor(out, node))
         return tensor
 
-    def _output(self, node: Node | None, index: int, out: Value) -> Tensor:
-        """One of an operation's several results."""
-        if node is None or out.dtype.kind not in "fc":
-            return TAPE.tensor(out) if self is TAPE else wrap(out)
-        tensor = self.tensor(out)
-        options = {"index": index}
-        tensor._adopt(Node(out.shape, out.dtype, OUTPUT, options, (node,), (True,), [], node.scope))
-        return tensor
+    def _outputs(self, node: Node | None, parts: Sequence[Value]) -> tuple[Tensor, ...]:
+        """An operation's several results, each with a node of its own."""
+        tensors, inputs = [], (node,)
+        for index, out in enumerate(parts):
+            if node is None or out.dtype.kind not in "fc":
+                tensors.append(TAPE.tensor(out) if self is TAPE else wrap(out))
+                continue
+            own = Node(
+                out.shape, out.dtype, OUTPUT, output_options(index), inputs, (True,), (), node.scope
+            )
+            tensors.append(self.tensor(out, own))
+            own.owner = ref(tensors[-1])
+        return tuple(tensors)
 
 
 def _source(operand: Value, node: Any) -> Any:
@@ -505,7 +510,7 @@ def _source(operand: Value, node: Any) -> Any:
 
 
 def _signatures(parts: Sequence[Value]) -> tuple[Any, Any]:
-    return tuple(part.shape for part in parts), tuple(part.dtype for part in parts)
+    return tuple([part.shape for part in parts]), tuple([part.dtype for part in parts])
 
 
 TAPE = Reverse(level=0)
@@ -530,8 +535,8 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
         top = max([x._trace for x in ready if isinstance(x, Tensor)], key=_LEVEL)
     result = top.apply(op, ready, options)
     if op is split:
-        for part, slicing in zip(result, split_slices(**options), strict=True):
-            _link(part, ready[0], slice_, slicing)
+        for i, slicing in enumerate(split_slices(options["ends"], options["axis"])):
+            _link(result[i], ready[0], slice_, slicing)
     elif op.view:
         _link(result, ready[0], op, options)
     elif layout and (op.family is ELEMENTWISE or op is concatenate) and not op.multiple:
@@ -548,7 +553,9 @@ def _link(view: Tensor, base: Tensor, op: Op, options: Options) -> None:
     root, seen, path, before = base._view or (base, base._data, None, paused)
     if path and path[1] is reshape and base._view.is_copy():  # type: ignore[union-attr]
         base._view, root, seen, path, before = None, base, base._data, None, paused
-    view._view = _new_view(View, (root, seen, [path, op, options, None], max(before, paused)))
+    view._view = _new_view(
+        View, (root, seen, [path, op, options, None], before if before > paused else paused)
+    )
     if base._layout and op is slice_ and all(type(part) is slice for part in options["key"]):
         view._layout = base._layout
 
