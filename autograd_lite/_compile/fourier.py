@@ -12,7 +12,7 @@ from autograd_lite._graph.program import Instruction
 from autograd_lite._ops import signals
 from autograd_lite._ops.indexing import along, set_slice
 from autograd_lite._ops.op import Op, Shape, Value, dtype_of
-from autograd_lite._ops.shapes import pad_with
+from autograd_lite._ops.shapes import concatenate, pad_with
 
 _LONGEST = 4096  # points, so that a vector of transforms stays in cache
 _ENOUGH = 8  # transforms side by side to fill a vector
@@ -89,35 +89,47 @@ def _in_two_steps(z: Complex, axis: int, sign: int, scale: float) -> Complex:
     return z.reshape(*before, n, *after)
 
 
-def _resized(z: Complex, axis: int, size: int) -> Complex:
-    """Cut short, or padded with zeros."""
-    pairs = z.pairs[along(axis, slice(size))]
-    widths = [(0, (size - have) * (i == axis)) for i, have in enumerate(pairs.shape)]
-    return Complex.of_pairs(pad_with(pairs, widths))
+def _padded(z: Complex, axis: int, size: int) -> Complex:
+    widths = [(0, (size - have) * (i == axis)) for i, have in enumerate(z.pairs.shape)]
+    return Complex.of_pairs(pad_with(z.pairs, widths))
 
 
-def _spectrum(z: Complex, axis: int, norm: str, sign: int, size: int | None = None) -> Complex:
-    """The first `size` entries of the transform, or all."""
+def _scaled(z: Complex, axis: int, norm: str, sign: int) -> Complex:
     n, scaling = z.real.shape[axis], norm if sign < 0 else signals.OPPOSITE[norm]
-    scale = {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
-    pairs = _transform(z, axis, axis, sign, scale).pairs[along(axis, slice(size))]
-    if z.is_real:  # then so are entries 0 and n / 2, and rounding must not flip their angles
-        ends = along(axis, slice(None, None, n if n % 2 else n // 2))
-        key = (*ends, *along(z.real.ndim - axis - 1, 1))
-        pairs = set_slice(pairs, np.zeros((), pairs.dtype), key=key)
-    return Complex.of_pairs(pairs)
+    return _transform(
+        z, axis, axis, sign, {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
+    )
+
+
+def _half_spectrum(z: Complex, axis: int, norm: str, sign: int) -> Complex:
+    """Of a real signal. Entries 0 and n / 2 are exactly real, or rounding would flip an angle."""
+    n = z.real.shape[axis]
+    pairs = _scaled(z, axis, norm, sign).pairs[along(axis, slice(n // 2 + 1))]
+    ends = along(axis, slice(None, None, n if n % 2 else n // 2))
+    key = (*ends, *along(z.real.ndim - axis - 1, 1))
+    return Complex.of_pairs(set_slice(pairs, np.zeros((), pairs.dtype), key=key))
+
+
+def _spectrum(z: Complex, axis: int, norm: str, sign: int) -> Complex:
+    """A real signal's is exactly symmetric, as in NumPy, so that argmax finds the first peak."""
+    n = z.real.shape[axis]
+    if not z.is_real or n <= 2:
+        return _scaled(z, axis, norm, sign)
+    half, back = _half_spectrum(z, axis, norm, sign), along(axis, slice((n - 1) // 2, 0, -1))
+    mirrored = Complex(half.real[back], -half.imag[back])
+    return Complex.of_pairs(concatenate(half.pairs, mirrored.pairs, axis=axis))
 
 
 def _irfft(z: Complex, axis: int, n: int, norm: str) -> Value:
     """The half that is left out would add the conjugates, so the real part of twice the rest."""
     counts = signals.multiplicity(z.real, axis, n)
     doubled = Complex(z.real * counts, np.where(counts == 2, z.imag * 2, 0))
-    return _spectrum(_resized(doubled, axis, n), axis, norm, 1).real
+    return _scaled(_padded(doubled, axis, n), axis, norm, 1).real
 
 
 RULES: dict[Op, Callable[..., Any]] = {
     signals.fft: lambda z, axis, norm: _spectrum(z, axis, norm, -1),
     signals.ifft: lambda z, axis, norm: _spectrum(z, axis, norm, 1),
-    signals.rfft: lambda z, axis, norm: _spectrum(z, axis, norm, -1, z.real.shape[axis] // 2 + 1),
+    signals.rfft: lambda z, axis, norm: _half_spectrum(z, axis, norm, -1),
     signals.irfft: _irfft,
 }

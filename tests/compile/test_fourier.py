@@ -47,11 +47,12 @@ def test_every_axis_and_layout(shape):
 
 
 @pytest.mark.parametrize("n", [202, 400, 1009, 3000])
-def test_the_ends_of_a_real_signals_spectrum_are_exactly_real(n):
+def test_a_real_signals_spectrum_is_exactly_symmetric(n):
     x = noise((20, n), "c16").real
     for spectrum in ag.compile(lambda x: (np.fft.rfft(x), np.fft.fft(x)))(x):
         ends = spectrum[:, [0] if n % 2 else [0, n // 2]]
         assert set(np.angle(ends).flat) == {0, np.pi}
+    np.testing.assert_array_equal(spectrum[:, 1:], spectrum[:, :0:-1].conj())
 
 
 def test_a_nan_stays_in_its_own_transform():

@@ -42,7 +42,8 @@ def programs():
     @ag.compile
     def mathematics(*arrays):
         functions = np.sin, np.cos, np.floor, np.ceil, np.trunc, np.rint, np.tanh, np.log1p
-        return [sum(f(x) for f in functions) + x**0.3 for x in arrays]
+        sums = [sum(f(x) for f in functions) + x**0.3 for x in arrays]
+        return sums, [abs(np.fft.fft(x[::-1], 22) / 3j) for x in arrays]
 
     step(ag.rand(4, 8, 8, 3), np.arange(4))
     mathematics(np.ones(19, np.float32), np.ones(19))

@@ -167,15 +167,23 @@ def _move(spec: Spec, cursor: Cursor, operand: int, buffer: Val, count: int) -> 
     dtype, size, lanes = spec.dtypes[0], spec.dtypes[0].itemsize, spec.lanes
     point, part = (stride * size for stride in (spectrum.result if operand else spectrum.source))
     across, vector = cursor.steps[operand][-1], lanes * size
-    in_rows = (point, part) == (2 * size, size)  # then both parts go in one transposing copy
-    for i in range(1 if in_rows else 2):
-        ends = [
-            (cursor.pointers[operand].plus(i * part), (size if in_rows else point, across)),
-            (buffer.plus(i * vector), (vector if in_rows else 2 * vector, size)),
-        ][:: -1 if operand else 1]
-        block = Cursor(*zip(*ends, strict=True), [dtype] * 2)  # type: ignore[call-arg]
-        inner = 0 if operand and in_rows else 1
-        copy_block(buffer.fn, block, [spectrum.points * (1 + in_rows), count], inner, lanes)
+    in_rows = (point, part) == (2 * size, size)  # then it is one transposing copy of real numbers
+    steps = (
+        [(size, across), (vector, size)]
+        if in_rows
+        else [(point, across, part), (2 * vector, size, vector)]
+    )
+    way = -1 if operand else 1
+    block = Cursor([cursor.pointers[operand], buffer][::way], steps[::way], [dtype] * 2)
+    if in_rows:
+        return copy_block(buffer.fn, block, [2 * spectrum.points, count], 1 - operand, lanes)
+
+    def both_parts(j: Any, _: Any) -> None:
+        for i in (0, 1):
+            here = block.moved(0, j).moved(2, i)
+            here.store(1, 1, here.load(0, 1, lanes, count).splat(lanes), count)
+
+    buffer.fn.loop(0, spectrum.points, both_parts)
 
 
 def _convolve(spec: Spec, buffers: list[Val], tables: Val, transform: Callable[..., Val]) -> Val:
