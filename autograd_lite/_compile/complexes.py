@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._compile import fourier
+from autograd_lite._compile.kernel import is_native
 from autograd_lite._compile.pairs import Complex, as_complex, as_pairs, is_pair_type
 from autograd_lite._graph.program import Instruction, Program, Var
 from autograd_lite._ops import elementwise as ew
@@ -87,14 +88,14 @@ def in_real_numbers(program: Program) -> Program:
 
 def _type_to_split(step: Instruction) -> np.dtype | None:
     """The complex type that an instruction computes in, if it is one to rewrite."""
-    if (step.op not in _RULES and step.op not in _BY_PARTS) or fourier.is_left_to_numpy(step):
+    variables, out = (*step.variables(), *step.outputs), step.outputs[0]
+    if "c" not in [var.dtype.kind for var in variables] or fourier.is_left_to_numpy(step):
         return None
-    values, out = (*step.operands, *step.outputs), step.outputs[0]
-    kinds = [dtype_of(x) for x in values]
-    if all(kind.kind != "c" for kind in kinds) or any(kind.char in "egGO" for kind in kinds):
+    if step.op not in _RULES and step.op not in _BY_PARTS:
         return None
-    if any(getattr(x, "size", 1) == 0 for x in values):
-        return None
+    for x in (*step.operands, out):
+        if getattr(x, "size", 1) == 0 or not (is_native(dtype_of(x)) or is_pair_type(dtype_of(x))):
+            return None
     if out.dtype.kind == "c":
         return out.dtype
     if step.op is ew.astype or step.op in _BY_PARTS:  # a complex number read as a flag
@@ -127,14 +128,11 @@ class _Splitter:
         if op in _RULES:
             result = _RULES[op](*[self.parts(x, dtype) for x in step.operands], **options)
             return result if isinstance(result, Complex) else self.recorder.operand(result)
-        sides: tuple[list[Any], list[Any]] = [], []
+        pairs = []
         for position, x in enumerate(step.operands):
             z = self.parts(x, dtype) if op.backward or op.rules[position] else None
-            for side, part in zip(
-                sides, (z.real, z.imag) if z else [self.tensor(x)] * 2, strict=True
-            ):
-                side.append(part)
-        return Complex(*[op(*side, **options) for side in sides])
+            pairs.append((z.real, z.imag) if z else (self.tensor(x),) * 2)
+        return Complex(*[op(*side, **options) for side in zip(*pairs, strict=True)])
 
     def tensor(self, x: Any) -> Value:
         return self.recorder.tensor(self.whole(x)) if type(x) is Var else x

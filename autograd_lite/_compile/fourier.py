@@ -96,9 +96,8 @@ def _padded(z: Complex, axis: int, size: int) -> Complex:
 
 def _scaled(z: Complex, axis: int, norm: str, sign: int) -> Complex:
     n, scaling = z.real.shape[axis], norm if sign < 0 else signals.OPPOSITE[norm]
-    return _transform(
-        z, axis, axis, sign, {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
-    )
+    scale = {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
+    return _transform(z, axis, axis, sign, scale)
 
 
 def _half_spectrum(z: Complex, axis: int, norm: str, sign: int) -> Complex:

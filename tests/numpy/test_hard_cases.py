@@ -71,8 +71,8 @@ def test_higher_derivatives_at_zeros():
 
 
 def test_a_product_whose_gradient_would_underflow_on_the_way():
-    x = ag.Tensor(np.float32([1e-30, 2]), requires_grad=True)
-    for function, seed, first in [(np.prod, 1e-20, 2e-20), (np.cumprod, [0, 1e-20], 2e-20)]:
+    x = ag.Tensor(np.float32([1e-15, 2]), requires_grad=True)
+    for function, seed, first in [(np.prod, 1e-32, 2e-32), (np.cumprod, [0, 1e-32], 2e-32)]:
         x.grad = None
         function(x).backward(np.float32(seed))
         assert x.grad[0].item() == pytest.approx(first, rel=1e-6, abs=0)
