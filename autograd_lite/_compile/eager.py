@@ -28,7 +28,7 @@ from autograd_lite._ops import indexing, scans
 from autograd_lite._ops.elementwise import power, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.products import matmul
-from autograd_lite._ops.shapes import concatenate, inverse_permutation
+from autograd_lite._ops.shapes import inverse_permutation
 from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
 
@@ -43,9 +43,9 @@ _WORTH_COMPILING_AT_ONCE = 40
 _INEXACT = {*INEXACT, "sum", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
 # Their rules look at the values to choose a quick way, which a kernel could not.
 _CHOOSY = (scans.cumprod, scans.cummax, scans.cummin)
-# These and their rules pass an array on, take a view of it, or copy it as quickly as a kernel.
+# These and their rules pass an array on or take a view of it, or leave the work to another.
 _ONLY_MOVING = {"stop_gradient", "overwrite", "checkpoint", "real", "imag"}
-_ONLY_MOVING |= {"reshape", "transpose", "concatenate", "stack", "split"}
+_ONLY_MOVING |= {"reshape", "transpose", "split"}
 _kernels: dict[Any, "_Kernel | None"] = {}
 _compiled: Counter[Any] = Counter()
 
@@ -165,11 +165,12 @@ def _patience(program: Program, kind: Any, values: Sequence[Value]) -> int | Non
     """How many calls to leave to NumPy before compiling, or None for all."""
     steps = [x for x in program.instructions if not x.op.view and x.op is not stop_gradient]
     names = list(map(native_name, steps))
-    if None in names or all(step.op is concatenate for step in steps):  # NumPy copies as quickly
+    if not names or None in names:
         return None
     time = sum(map(_numpy_time, steps))
     if time < _WORTH_COMPILING_AT_ONCE and not any(map(_wakes_blas, steps)):
-        return int(_COMPILE_TIME / time) if _INEXACT.isdisjoint(names) else None
+        later = _INEXACT.isdisjoint(names) and set(names) != {"concatenate"}
+        return int(_COMPILE_TIME / time) if later else None
     layer = kind, tuple(shape_of(x)[-1:] for x in values)
     if _compiled[layer] >= MAX_SHAPES_PER_LAYER or _compiled[kind] >= MAX_SHAPES_PER_OP:
         return 1 + int(_COMPILE_TIME / time)
@@ -194,6 +195,8 @@ def _numpy_time(step: Instruction) -> float:
         return 1 + max(sizes[1:]) * 1.5e-3
     if step.op.family is REDUCTION:  # NumPy's inner loop may be only as long as the last axis
         return 1 + sizes[0] * (3e-4 + 1e-2 / (1, *shape_of(step.operands[0]))[-1])
+    if step.op.name == "concatenate":
+        return 1 + sizes[-1] * 1e-4
     costly = step.op.name in (*COSTLY, *SCANS, "where", "butterflies")
     return 1 + max(sizes) * (1e-3 if costly else 3e-4)
 

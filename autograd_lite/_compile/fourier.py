@@ -94,15 +94,39 @@ def _padded(z: Complex, axis: int, size: int) -> Complex:
     return Complex.of_pairs(pad_with(z.pairs, widths))
 
 
+def _scale(n: int, norm: str, sign: int) -> float:
+    scaling = norm if sign < 0 else signals.OPPOSITE[norm]
+    return {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
+
+
 def _scaled(z: Complex, axis: int, norm: str, sign: int) -> Complex:
-    n, scaling = z.real.shape[axis], norm if sign < 0 else signals.OPPOSITE[norm]
-    scale = {"backward": 1.0, "ortho": n**-0.5, "forward": 1 / n}[scaling]
-    return _transform(z, axis, axis, sign, scale)
+    return _transform(z, axis, axis, sign, _scale(z.real.shape[axis], norm, sign))
+
+
+def _halves(x: Value, axis: int, n: int) -> bool:
+    """Whether to take the points of a real signal two at a time, as one complex number."""
+    return n % 2 == 0 and 2 < n <= 2 * _LONGEST and axis == x.ndim - 1
+
+
+def _untangled(z: Complex, sign: int) -> Complex:
+    """From the spectrum of such pairs to the signal's own, or back, but for a constant factor.
+
+    With m = n / 2, both have entries 0 to m. The even points' spectrum is the symmetric part.
+    """
+    n, mirrored = 2 * (z.real.shape[-1] - 1), Complex(z.real[..., ::-1], -z.imag[..., ::-1])
+    turns = (1j * _roots(np.arange(n // 2 + 1), n)).astype(dtype_of(z.real, 1j))
+    odd = Complex(z.real - mirrored.real, z.imag - mirrored.imag)
+    odd = odd.times(turns if sign > 0 else turns.conj())
+    return Complex(z.real + mirrored.real + odd.real, z.imag + mirrored.imag + odd.imag)
 
 
 def _half_spectrum(z: Complex, axis: int, norm: str, sign: int) -> Complex:
     """Of a real signal. Entries 0 and n / 2 are exactly real, or rounding would flip an angle."""
     n = z.real.shape[axis]
+    if sign < 0 and _halves(z.real, axis, n):
+        packed = Complex.of_pairs(z.real.reshape(*z.real.shape[:-1], n // 2, 2))
+        pairs = _transform(packed, axis, axis, sign, _scale(n, norm, sign) / 2).pairs
+        return _untangled(Complex.of_pairs(concatenate(pairs, pairs[..., :1, :], axis=axis)), sign)
     pairs = _scaled(z, axis, norm, sign).pairs[along(axis, slice(n // 2 + 1))]
     ends = along(axis, slice(None, None, n if n % 2 else n // 2))
     key = (*ends, *along(z.real.ndim - axis - 1, 1))
@@ -120,9 +144,14 @@ def _spectrum(z: Complex, axis: int, norm: str, sign: int) -> Complex:
 
 
 def _irfft(z: Complex, axis: int, n: int, norm: str) -> Value:
-    """The half that is left out would add the conjugates, so the real part of twice the rest."""
     counts = signals.multiplicity(z.real, axis, n)
-    doubled = Complex(z.real * counts, np.where(counts == 2, z.imag * 2, 0))
+    z = Complex(z.real, np.where(counts == 2, z.imag, 0))
+    if _halves(z.real, axis, n):
+        packed = Complex.of_pairs(_untangled(z, 1).pairs[..., :-1, :])
+        signal = _transform(packed, axis, axis, 1, _scale(n, norm, 1)).pairs
+        return signal.reshape(*z.real.shape[:-1], n)
+    # The half that is left out would add the conjugates, so take the real part of twice the rest.
+    doubled = Complex(z.real * counts, z.imag * counts)
     return _scaled(_padded(doubled, axis, n), axis, norm, 1).real
 
 

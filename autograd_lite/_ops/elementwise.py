@@ -146,9 +146,10 @@ imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j])
 def unless_zero(g: Value, product: Value) -> Value:
     """`zero_wins`, skipped for an array in which a quick look finds no NaN."""
     plain = isinstance(product, _PLAIN) and isinstance(g, _PLAIN)
-    if plain and 0 < product.size == g.size < 8192:
+    small = plain and product.size < 8192
+    if plain and 0 < product.size == g.size and (small or not any(product.strides)):
         # argmax finds the first NaN if there is one, and is the quickest scan that NumPy has.
-        largest = product.item(product.argmax())
+        largest = product.item(product.argmax() if small else 0)
         if largest == largest:
             return product
     return zero_wins(g, product)

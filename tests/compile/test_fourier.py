@@ -9,7 +9,7 @@ import autograd_lite as ag
 from tests.compile.programs import guarded, guarded_memory
 
 # Each radix alone and among others, two steps, and prime factors beyond the largest radix.
-LENGTHS = [1, 2, 3, 7, 9, 10, 11, 60, 251, 257, 512, 1001, 1022, 2 * 263, 6000, 4093, 4099]
+LENGTHS = [1, 2, 3, 4, 7, 9, 10, 11, 60, 251, 257, 512, 1001, 1022, 2 * 263, 6000, 9000, 4093, 4099]
 
 
 def noise(shape, dtype):
