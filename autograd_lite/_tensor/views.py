@@ -74,7 +74,7 @@ class View(NamedTuple):
                 value = transpose(value, axes=inverse_permutation(options["axes"]))
             elif op is diagonal:
                 shape = base.shape[-2:]
-                mask = np.eye(*shape, options["offset"], bool)
+                mask = np.eye(shape[0], shape[1], options["offset"], bool)
                 value = where(mask, on_diagonal(value, shape=shape, **options), base)
             else:
                 raise UnsupportedError(

@@ -209,3 +209,18 @@ def test_kernels_read_and_write_across_gaps(step, dtype):
     with everything_large(), guarded_memory():
         np.testing.assert_array_equal(doubled_in_place(tensor), doubled_in_place(x))
         np.testing.assert_array_equal(ag.compile(doubled_in_place)(tensor), doubled_in_place(x))
+
+
+@pytest.mark.parametrize("size", [9, 17, 33, 65])
+@pytest.mark.parametrize("source", ["f8", "f4", "i8", "i4"])
+def test_a_narrowed_last_element_leaves_its_neighbours_alone(source, size):
+    def narrowed(x, *targets):
+        results = [target.copy() for target in targets]
+        for result in results:
+            result[:, :size] = x.astype(result.dtype)
+        return results
+
+    x = np.arange(3 * size, dtype=source).reshape(3, size) % 100
+    targets = [np.full((3, size + 7), 7, dtype) for dtype in ("u1", "i2", "i4", "f4")]
+    for got, expected in zip(ag.compile(narrowed)(x, *targets), narrowed(x, *targets), strict=True):
+        np.testing.assert_array_equal(got, expected)

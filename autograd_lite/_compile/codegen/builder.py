@@ -164,6 +164,8 @@ class Val:
 
     def store_spaced(self, value: Val, count: int, step: int) -> None:
         """Write every `step`th element, and leave those between alone."""
+        if count == 1:
+            return self.store(value, 1)
         places, start = _spaced(count, step)
         value, width = value.astype(BYTE) if value.dtype == BOOL else value, value.lanes * abs(step)
         wide = value.shuffle(value, [places.index(i) if i in places else 0 for i in range(width)])
@@ -174,6 +176,9 @@ class Val:
     def store(self, value: Val, count: int | None = None) -> None:
         """Write the first `count` lanes. A vector of pointers scatters."""
         value = value.astype(BYTE) if value.dtype == BOOL else value
+        if self.lanes == count == 1 < value.lanes:
+            # LLVM would store one masked lane of a narrowed vector at its earlier, greater width.
+            value = value.shuffle(value, [0])
         if self.lanes == 1 and count in (None, value.lanes):
             self.fn.do(f"store {value}, {self}, align {value.dtype.itemsize}")
         else:
