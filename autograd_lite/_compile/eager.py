@@ -28,7 +28,7 @@ from autograd_lite._ops import indexing, scans
 from autograd_lite._ops.elementwise import power, stop_gradient
 from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.products import matmul
-from autograd_lite._ops.shapes import inverse_permutation
+from autograd_lite._ops.shapes import inverse_permutation, strided
 from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
 
@@ -40,6 +40,8 @@ _MAX_OPERANDS = 32
 # In microseconds of NumPy's time, as `_numpy_time` estimates it.
 _COMPILE_TIME = 8_000
 _WORTH_COMPILING_AT_ONCE = 40
+_PER_ELEMENT = dict.fromkeys([*COSTLY, *SCANS, "where"], 1e-3)
+_PER_ELEMENT |= {"concatenate": 1e-4, "butterflies": 6e-3}
 _INEXACT = {*INEXACT, "sum", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
 # Their rules look at the values to choose a quick way, which a kernel could not.
 _CHOOSY = (scans.cumprod, scans.cummax, scans.cummin)
@@ -168,6 +170,10 @@ def _patience(program: Program, kind: Any, values: Sequence[Value]) -> int | Non
     if not names or None in names:
         return None
     time = sum(map(_numpy_time, steps))
+    if any(step.op is strided for step in program.instructions):  # NumPy copies these to buffers
+        time *= 2
+    if "as_pairs" in names or "as_complex" in names:  # one complex operation has become several
+        time /= 5
     if time < _WORTH_COMPILING_AT_ONCE and not any(map(_wakes_blas, steps)):
         later = _INEXACT.isdisjoint(names) and set(names) != {"concatenate"}
         return int(_COMPILE_TIME / time) if later else None
@@ -195,10 +201,7 @@ def _numpy_time(step: Instruction) -> float:
         return 1 + max(sizes[1:]) * 1.5e-3
     if step.op.family is REDUCTION:  # NumPy's inner loop may be only as long as the last axis
         return 1 + sizes[0] * (3e-4 + 1e-2 / (1, *shape_of(step.operands[0]))[-1])
-    if step.op.name == "concatenate":
-        return 1 + sizes[-1] * 1e-4
-    costly = step.op.name in (*COSTLY, *SCANS, "where", "butterflies")
-    return 1 + max(sizes) * (1e-3 if costly else 3e-4)
+    return 1 + max(sizes) * _PER_ELEMENT.get(step.op.name, 3e-4)
 
 
 class _Kernel:

@@ -54,12 +54,14 @@ def without_dead_code(program: Program, effects: bool = True) -> Program:
 
 def frozen(value: Any) -> Hashable:
     """A key that is equal for two operands or options only if they mean the same."""
-    if isinstance(value, tuple | list):
+    if type(value) is int or isinstance(value, np.dtype):  # first, since eager mode asks often
+        return value
+    if isinstance(value, (tuple, list)):
         return tuple(map(frozen, value))
+    if isinstance(value, (float, complex, slice, bool, np.generic)):
+        return repr(value)
     if isinstance(value, np.ndarray):
         return (value.dtype, value.shape, value.tobytes()) if value.size <= 4096 else id(value)
-    if isinstance(value, float | complex | slice | bool | np.generic):
-        return repr(value)
     return value if isinstance(value, Hashable) else id(value)
 
 

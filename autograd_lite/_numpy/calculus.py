@@ -96,9 +96,13 @@ def _gradient(f: Value, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
 def _trapezoid(y: Value, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Value:
     y = as_value(y)
     along_y = normalize_axis_index(axis, y.ndim)
+    if x is None and np.ndim(dx) == 0 and y.dtype.kind == "f" and y.shape[along_y] > 1:
+        weights = np.ones(y.shape[along_y], y.dtype)
+        weights[0] = weights[-1] = 0.5
+        return (y * _lying_along(weights, along_y, y.ndim)).sum(axis) * dx
     sums = _part(y, along_y, 1, None) + _part(y, along_y, None, -1)
     if x is None:
-        return sums.sum(axis) * (dx / 2) if np.ndim(dx) == 0 else (sums * dx).sum(axis) / 2
+        return (sums * dx).sum(axis) / 2
     widths = _lying_along(diff(x), along_y, y.ndim) if np.ndim(x) == 1 else diff(x, 1, axis)
     return (sums * widths).sum(axis) / 2
 

@@ -32,7 +32,7 @@ def test_random_programs_on_older_processors(cpu):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"])
+@pytest.mark.parametrize("name", ["exp", "exp2", "expm1", "log", "log1p", "tanh", "sin", "cos"])
 @np.errstate(all="ignore")
 def test_vector_functions_are_accurate_everywhere(name, dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)

@@ -307,6 +307,7 @@ CALCULUS = [
     np.gradient(x, s, axis=1, edge_order=2) ;; np.gradient(x, 2.0, rising)
     np.gradient(x.T, rising, axis=0, edge_order=2) ;; np.gradient(i) ;; np.trapezoid(x)
     np.trapezoid(x, rising) ;; np.trapezoid(x, y, axis=0) ;; np.trapezoid(v, dx=s)
+    np.trapezoid(t, dx=0.3, axis=1) ;; np.trapezoid(z) ;; np.trapezoid(x[:1], axis=0) ;; np.trapezoid(i)
     np.interp(x, rising, v) ;; np.interp(2 * x, rising, zv, s, 3)
     np.interp(3 * x, rising, v, period=5) ;; np.interp(x, [0, 1], [2, 5]) ;; np.unwrap(5 * x)
     np.unwrap(3 * x, 2.5, 0, period=2) ;; np.polyval(v, x) ;; np.polyval([1, 2, 3], s)

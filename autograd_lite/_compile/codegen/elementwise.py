@@ -53,6 +53,7 @@ FLOAT_ONLY: dict[str, Callable[..., Val]] = {
     "reciprocal": lambda x: 1 / x,
     "power": _intrinsic("pow"),
     "exp": transcendental.exp,
+    "exp2": lambda x: transcendental.exp(x, binary=True),
     "expm1": transcendental.expm1,
     "log": transcendental.log,
     "log1p": transcendental.log1p,
@@ -104,7 +105,7 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "isfinite": _is(lambda x: x.call("fabs") < math.inf, True),
 }
 INEXACT = (
-    *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "power", "sin", "cos"),
+    *("exp", "exp2", "expm1", "log", "log1p", "tanh", "sigmoid", "power", "sin", "cos"),
     *("logaddexp", "logaddexp2", "hypot"),
 )
 """The operations that may round otherwise than NumPy's."""

@@ -33,12 +33,12 @@ def _clamped(x: Val, low: float, high: float) -> Val:
     return (x > high).choose(high, x)
 
 
-def _reduced(x: Val) -> tuple[Val, Val]:
-    """(n, exp(r) - 1) for x = n ln 2 + r, with an integer n and |r| <= ln 2 / 2."""
+def _reduced(x: Val, binary: bool = False) -> tuple[Val, Val]:
+    """(n, exp(r) - 1) for exp(x), or 2**x, = 2**n * exp(r), with an integer n and the least r."""
     rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant  # adding it leaves an integer in the low bits
-    shifted = x.fma(1 / math.log(2), rounder)
+    shifted = x + rounder if binary else x.fma(1 / math.log(2), rounder)
     n = shifted - rounder
-    r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
+    r = (x - n) * math.log(2) if binary else n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
     degree = 7 if x.dtype.itemsize == 4 else 13
     series = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
     whole = _integer_type(x)
@@ -51,11 +51,11 @@ def _two_to_the(n: Val, dtype: np.dtype) -> Val:
     return ((n + (info.maxexp - 1)) << info.nmant).convert("bitcast", dtype)
 
 
-def exp(x: Val) -> Val:
-    info = np.finfo(x.dtype)
+def exp(x: Val, binary: bool = False) -> Val:
+    info, unit = np.finfo(x.dtype), 1 if binary else math.log(2)
     # From exponents, since the smallest number reads as 0 in a process that flushes subnormals.
-    low, high = (math.log(2) * n for n in (info.minexp - info.nmant - 2, info.maxexp + 1))
-    n, rest = _reduced(_clamped(x, low, high))
+    low, high = (unit * n for n in (info.minexp - info.nmant - 2, info.maxexp + 1))
+    n, rest = _reduced(_clamped(x, low, high), binary)
     half = n >> 1  # two factors, so that overflow and underflow happen in the last product
     scale = _two_to_the(half, x.dtype)
     return rest.fma(scale, scale) * _two_to_the(n - half, x.dtype)
