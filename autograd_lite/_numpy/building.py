@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import as_dtype, sum_
-from autograd_lite._numpy.registry import composes, constant, refuse_option
+from autograd_lite._numpy.registry import composes, constant, refuse_option, unlinked
 from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import shapes
@@ -124,7 +124,9 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
     ]
     if not sparse:
         grids = list(np.broadcast_arrays(*grids))
-    return tuple(map(duplicate, grids) if copy else grids)
+    if copy:
+        grids = [unlinked(x, xi) if isinstance(x, Tensor) else duplicate(x) for x in grids]
+    return tuple(grids)
 
 
 @implements(np.diagonal)

@@ -41,7 +41,7 @@ def composes(*functions: Any) -> Callable[[F], F]:
                 out = args[position or 0] if by_position else kwargs.get("out")
                 if out is not None:
                     return store(name, result, out, kwargs.get("casting", "same_kind"))
-            return _unlinked(result, (*args, *kwargs.values()) if kwargs else args)
+            return unlinked(result, (*args, *kwargs.values()) if kwargs else args)
 
         implements(*functions)(function)
         return implementation
@@ -49,14 +49,15 @@ def composes(*functions: Any) -> Callable[[F], F]:
     return register
 
 
-def _unlinked(result: Any, arguments: Sequence[Any]) -> Any:
+def unlinked(result: Any, arguments: Sequence[Any]) -> Any:
+    """`result`, such that a write to a tensor in it reaches none of the arguments."""
     if isinstance(result, Tensor):
         for argument in arguments:
             if argument is result:
                 return duplicate(result)
         result._view = None  # arrays never change, so sharing one is as good as copying it
     elif isinstance(result, tuple):
-        parts = [_unlinked(part, arguments) for part in result]
+        parts = [unlinked(part, arguments) for part in result]
         return getattr(result, "_make", tuple)(parts)
     return result
 
