@@ -7,7 +7,7 @@ import numpy as np
 
 from autograd_lite._compile.executable import Executable
 from autograd_lite._graph.mode import mode
-from autograd_lite._graph.node import OUTPUT, Node
+from autograd_lite._graph.node import OUTPUT, Node, output_options
 from autograd_lite._graph.program import Program
 from autograd_lite._ops.op import Interceptor, Op
 from autograd_lite._tensor.tensor import Tensor
@@ -43,5 +43,5 @@ class CompiledBackward:
         for i, result in enumerate(results):
             shape, dtype = result.shape, result.dtype
             result._adopt(
-                Node(shape, dtype, OUTPUT, {"index": i}, (node,), (True,), [], mode.scope)
+                Node(shape, dtype, OUTPUT, output_options(i), (node,), (True,), [], mode.scope)
             )

@@ -24,11 +24,9 @@ def _matmul(a: Value, b: Value) -> Value:
     a, b = as_value(a), as_value(b)
     if a.ndim > 1 and b.ndim > 1:
         return ops.matmul(a, b)
-    if not a.ndim or not b.ndim:
-        raise ShapeError(f"matmul: {ops.matmul_hint(a.shape, b.shape)}")
-    if b.ndim <= 2:
+    if a.ndim and b.ndim in (1, 2):
         return ops.matvec(a, b) if b.ndim == 1 else ops.vecmat(a, b)
-    ops.vecmat.check_shapes((a, b), {})
+    ops.matmul.check_shapes((a, b), {})  # it refuses a scalar, and names the shapes as given
     return ops.matvec(b.mT, a)
 
 

@@ -6,10 +6,20 @@ import numpy as np
 
 from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
 from autograd_lite._ops.mathematics import expm1
-from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, GENERAL, LINEAR, Op, Shape, Value, shape_of
+from autograd_lite._ops.op import (
+    BILINEAR,
+    ELEMENTWISE,
+    GENERAL,
+    LINEAR,
+    Axes,
+    Op,
+    Shape,
+    Value,
+    shape_of,
+)
 from autograd_lite._ops.products import as_rows, matmul
 from autograd_lite._ops.reductions import sum_
-from autograd_lite._ops.softmax import Axes, log_softmax, softmax
+from autograd_lite._ops.softmax import log_softmax, softmax
 from autograd_lite._ops.special import erf
 
 

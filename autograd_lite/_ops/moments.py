@@ -4,11 +4,9 @@ import math
 
 from autograd_lite._ops.elementwise import sqrt
 from autograd_lite._ops.mathematics import nonzero_or_inf
-from autograd_lite._ops.op import REDUCTION, Op, Shape, Value
+from autograd_lite._ops.op import REDUCTION, Axes, Op, Shape, Value
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to
-
-Axes = tuple[int, ...]
 
 
 def count_of(shape: Shape, axis: Axes) -> int:
@@ -43,13 +41,16 @@ norm = Op(
 )
 
 
+def _deviation(x: Value, axis: Axes) -> Value:
+    return x - mean(x, axis=axis, keepdims=True)
+
+
 def _variance(x: Value, axis: Axes, keepdims: bool, ddof: float) -> Value:
-    deviation = x - mean(x, axis=axis, keepdims=True)
-    return _sum_of_squares(deviation, axis, keepdims) / (count_of(x.shape, axis) - ddof)
+    return _sum_of_squares(_deviation(x, axis), axis, keepdims) / (count_of(x.shape, axis) - ddof)
 
 
 def _variance_rule(g: Value, x: Value, axis: Axes, ddof: float) -> Value:
-    return g * (2 / (count_of(x.shape, axis) - ddof)) * (x - mean(x, axis=axis, keepdims=True))
+    return g * (2 / (count_of(x.shape, axis) - ddof)) * _deviation(x, axis)
 
 
 # Both take real floats, and more of them than `ddof`.

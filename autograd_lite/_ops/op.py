@@ -16,6 +16,7 @@ from autograd_lite.errors import ShapeError
 Value: TypeAlias = Any
 """An array, a Python or NumPy scalar, or a tensor of any level."""
 Shape: TypeAlias = tuple[int, ...]
+Axes: TypeAlias = tuple[int, ...]
 Options: TypeAlias = dict[str, Any]
 
 LARGE = 16384

@@ -7,10 +7,8 @@ import numpy as np
 
 from autograd_lite._ops.elementwise import absolute, cast, divide, isnan, where
 from autograd_lite._ops.indexing import add_along, along, set_slice
-from autograd_lite._ops.op import GENERAL, LINEAR, REDUCTION, Op, Shape, Value
+from autograd_lite._ops.op import GENERAL, LINEAR, REDUCTION, Axes, Op, Shape, Value
 from autograd_lite._ops.shapes import inverse_permutation, pad_with
-
-Axes = tuple[int, ...]
 
 
 def like_operand(x: Value, **options: object) -> tuple[Shape, np.dtype]:

@@ -163,10 +163,10 @@ stack = Op(
 
 def _diagonal_key(shape: Shape, offset: int) -> Key:
     """Where a diagonal lies once each matrix is flattened."""
-    *stack, rows, columns = shape
+    rows, columns = shape[-2:]
     length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
     start = offset if offset >= 0 else -offset * columns
-    return along(len(stack), slice(start, start + length * (columns + 1), columns + 1))
+    return along(len(shape) - 2, slice(start, start + length * (columns + 1), columns + 1))
 
 
 def _diagonal(x: Value, offset: int) -> Value:

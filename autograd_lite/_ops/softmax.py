@@ -3,10 +3,8 @@
 import numpy as np
 
 from autograd_lite._ops.elementwise import exp, log, stop_gradient, where
-from autograd_lite._ops.op import GENERAL, REDUCTION, Op, Value
+from autograd_lite._ops.op import GENERAL, REDUCTION, Axes, Op, Value
 from autograd_lite._ops.reductions import max_, reduced_shape, sum_
-
-Axes = tuple[int, ...]
 
 
 def _total(x: Value, axis: Axes) -> Value:
