@@ -33,6 +33,7 @@ from autograd_lite._tensor.recorder import Recorder
 from autograd_lite.errors import TraceError
 
 MAX_KERNELS = 1024
+MAX_SCRATCH_BYTES = 256 * 2**20  # that stay allocated, since these kernels outlive their callers
 # Beyond these, shapes evidently keep changing, and a new one must recur before it is compiled.
 MAX_SHAPES_PER_LAYER, MAX_SHAPES_PER_OP = 8, 64
 _MAX_OPERANDS = 32
@@ -215,17 +216,16 @@ class _Kernel:
         self, program: Program, inputs: list[Storage], outputs: list[Any], patience: int
     ) -> None:
         self.program, self.inputs, self.outputs, self.patience = program, inputs, outputs, patience
-
-    @functools.cached_property
-    def executable(self) -> Any:
-        from autograd_lite._compile.executable import Executable  # loads LLVM
-
-        return Executable(self.program)
+        self.executable: Any = None
 
     def __call__(self, values: Sequence[Value]) -> list[Value] | None:
         if self.patience > 0:
             self.patience -= 1
             return None
+        if self.executable is None:
+            from autograd_lite._compile.executable import Executable  # loads LLVM
+
+            self.executable = Executable(self.program, most_scratch=MAX_SCRATCH_BYTES)
         computed = iter(self.executable([way.stored(values[way.position]) for way in self.inputs]))
         results = []
         for how in self.outputs:

@@ -26,6 +26,8 @@ from autograd_lite._tensor.recorder import Capture
 from autograd_lite._tensor.tensor import TAPE, Tensor
 from autograd_lite._tree import unflatten
 
+_MOST_REPAIRS = 8  # another thread may take an array between its repair and the run
+
 
 class Entry:
     """`replay(args, kwargs)` gives the function's result, or `MISS`.
@@ -83,11 +85,12 @@ class _Call:
     def _run(self, executable: Executable) -> None:
         script = self._script
         packed = f"({''.join(f'{array}, ' for array in self._arrays)})"
-        owners = ", ".join(f"{slot}: {name}" for slot, name in self._owners.items())
+        owners = f"({''.join(f'{self._owners[slot]}, ' for slot in executable.owned)})"
+        tensors = ", ".join(f"{slot}: {name}" for slot, name in self._owners.items())
         again = script.call(
-            _repair_and_run, script.name(executable), f"[*{packed}]", f"{{{owners}}}"
+            _repair_and_run, script.name(executable), f"[*{packed}]", f"{{{tensors}}}"
         )
-        script.miss_if(f"{script.call(executable.run, packed)} is not None and not {again}")
+        script.miss_if(f"{script.call(executable.run, packed, owners)} is not None and not {again}")
 
     def _return(self, values: list[str]) -> None:
         script, structure = self._script, self._recording.structure
@@ -100,10 +103,12 @@ class _Call:
     def _set_gradient(self, capture: Capture, grad: Any) -> None:
         script, name, holder = self._script, self._expressions[capture], "None"
         if grad is not None:  # reuse the last gradient's tensor if nobody else has it
-            holder = script.let("None" if capture.grad_read else f"{name}._grad")
-            shared = f"{script.call(sys.getrefcount, holder)} != {_UNSHARED}"
-            fresh = script.call(functools.partial(_fresh_gradient, capture.var))
-            script.add(f"if {holder} is None or {shared}: {holder} = {fresh}")
+            holder = script.call(functools.partial(_fresh_gradient, capture.var))
+            if not capture.grad_read:
+                # The attribute and the argument. Whether a local variable counts varies by version.
+                unshared = f"{script.call(sys.getrefcount, f'{name}._grad')} == 2"
+                holder = f"({name}._grad if {unshared} else {holder})"
+            holder = script.let(holder)
             self._owners[len(self._arrays)] = holder
             self._outputs.append(grad)
             self._arrays.append(f"{holder}._data")
@@ -164,21 +169,11 @@ def _listed(expressions: Iterable[str]) -> str:
     return f"[{', '.join(expressions)}]"
 
 
-def _count_references() -> int:
-    """What `getrefcount` says of a local variable's object that one attribute also holds."""
-    holder = [object()]
-    local = holder[0]
-    return sys.getrefcount(local)
-
-
-_UNSHARED = _count_references()
-
-
 def _fresh_gradient(var: Var) -> Tensor:
     return TAPE.tensor(blocks.leased(var.shape, var.dtype))
 
 
-def _repair_and_run(executable: Executable, arrays: list[Any], owners: dict[int, Tensor]) -> bool:
+def _repair_and_run(executable: Executable, arrays: list[Any], tensors: dict[int, Tensor]) -> bool:
     """Copy the arrays that are laid out wrongly, or that others can see, and run again.
 
     Returns False if one has the wrong shape or dtype, for which only a new recording will do.
@@ -189,18 +184,15 @@ def _repair_and_run(executable: Executable, arrays: list[Any], owners: dict[int,
         if (np.shape(array), np.asarray(array).dtype) != (var.shape, var.dtype):
             return False
     del array
-    for slot, var in enumerate(executable.slots):
-        if slot in executable.owned:
-            arrays[slot] = None
-            owner = owners[slot]
-            if type(owner._data.base) is not blocks.Lease or sys.getrefcount(owner._data) > 2:
-                copy = blocks.leased(var.shape, var.dtype)
-                copy[...] = owner._data
-                owner._data = copy
-                del copy
-        elif not var.weak or type(arrays[slot]) is not np.ndarray:
-            arrays[slot] = fitted(arrays[slot], var)
-            if slot in owners and owners[slot]._view is None:
-                owners[slot]._data = arrays[slot]  # the same values, so later calls need no copy
-    packed = tuple([owners[slot]._data if x is None else x for slot, x in enumerate(arrays)])
-    return executable.run(packed) is None
+    for slot in executable.owned:
+        arrays[slot] = None
+    owners = tuple([tensors.pop(slot) for slot in executable.owned])
+    for slot in {*range(len(arrays))}.difference(executable.owned):
+        if not executable.slots[slot].weak or type(arrays[slot]) is not np.ndarray:
+            arrays[slot] = fitted(arrays[slot], executable.slots[slot])
+            if slot in tensors and tensors[slot]._view is None:
+                tensors[slot]._data = arrays[slot]  # the same values, so later calls need no copy
+    for _ in range(_MOST_REPAIRS):
+        if executable.run(executable.with_own_arrays(arrays.copy(), owners), owners) is None:
+            return True
+    return False

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from types import MappingProxyType
@@ -11,6 +12,7 @@ import numpy as np
 
 from autograd_lite._compile import blocks, threads
 from autograd_lite._compile.codegen import runtime
+from autograd_lite._compile.fence import fenced
 from autograd_lite._compile.lower import native_name
 from autograd_lite._compile.machine_code import Library
 from autograd_lite._compile.plan import (
@@ -31,6 +33,7 @@ from autograd_lite._ops import elementwise, indexing
 from autograd_lite.errors import TraceError
 
 _CHECKED = (elementwise.require, *indexing.INDEXED)
+_BRIEF = 4_000_000  # cycles for which a job may keep the GIL: under Python's own 5 ms turns
 
 
 class Executable:
@@ -43,6 +46,7 @@ class Executable:
             Such an output has no slot of its own.
         protected: Further outputs whose arrays must stay as they are if the call fails.
         shortcuts: Try methods first that hold only for finite numbers.
+        most_scratch: The bytes of scratch memory that may stay allocated between its calls.
     """
 
     def __init__(
@@ -51,6 +55,7 @@ class Executable:
         replaces: Mapping[int, int] = MappingProxyType({}),
         protected: Collection[int] = (),
         shortcuts: bool = True,
+        most_scratch: int = sys.maxsize,
     ) -> None:
         self.program, self._constants = simplify(program)
         self.threads = threads.count
@@ -59,7 +64,7 @@ class Executable:
         given, first_output = len(program.inputs), len(self.program.inputs)
         shortcuts = shortcuts and _can_try_twice(self.program)
         self._retry = (
-            functools.cache(lambda: Executable(program, replaces, protected, False))
+            functools.cache(lambda: Executable(program, replaces, protected, False, most_scratch))
             if shortcuts
             else None
         )
@@ -72,23 +77,28 @@ class Executable:
         )
         plan = make_plan(self.program, request)
         self._given, self._arena_bytes = given, plan.arena_bytes
-        self._library = Library(plan.code, target)
-        self._kernels = [self._library.address(f"k{i}") for i in range(plan.kernels)]
+        self._keeps_arena = plan.arena_bytes <= most_scratch
+        if self._keeps_arena:
+            self._pool.reserve(self, plan.arena_bytes)
+        self._library = Library(plan.code, target, [f"k{i}" for i in range(plan.kernels)])
         outputs = [i for i in range(len(program.outputs)) if i not in replaces]
         self.slots: list[Var] = [*program.inputs, *[self.program.outputs[i] for i in outputs]]
         self._positions = {first_output + i: position for position, i in enumerate(outputs, given)}
         self._positions |= {first_output + output: source for output, source in replaces.items()}
-        self.owned = {self._positions[first_output + i] for i in (*replaces, *protected)}
+        self.owned = sorted({self._positions[first_output + i] for i in (*replaces, *protected)})
         self._positions |= {i: i for i in range(given)}
         self._tables: list[np.ndarray] = []
         self.timers: list[tuple[Call, np.ndarray]] = []  # each call, and its row of the tables
-        self._stages: list[Any] = [self._job([], check=True)]
-        for native, group in groupby(plan.stages, lambda stage: isinstance(stage, Section)):
+        # Nothing is overwritten until the last NumPy call is over, since any of them may fail.
+        calls = [i for i, stage in enumerate(plan.stages) if isinstance(stage, NumpyCall)]
+        split = max(calls, default=-1) + 1
+        self._stages: list[Any] = [self._job([], check=True)] if calls else []
+        for native, group in groupby(plan.stages[:split], lambda stage: type(stage) is Section):
             stages: list[Any] = list(group)
-            self._stages += (
-                [self._job(stages, len(stages) == len(plan.stages))] if native else stages
-            )
-        self._only_job = self._stages[-1] if all(type(s) is Section for s in plan.stages) else None
+            self._stages += [self._job(stages, check=False)] if native else stages
+        last: list[Any] = plan.stages[split:]
+        self._last_job = self._job(last, check=True)
+        self._is_brief = sum(section.cycles for section in last) < _BRIEF
         if all(stage.parts == 1 for stage in plan.stages if isinstance(stage, Section)):
             self.threads = 1
 
@@ -119,7 +129,9 @@ class Executable:
             rows = []
             for call in calls:
                 units = -call.units if call.alone else call.units
-                rows.append((self._kernels[call.kernel], units, len(call.operands), operands, 0))
+                rows.append(
+                    (self._library.addresses[call.kernel], units, len(call.operands), operands, 0)
+                )
                 operands += 32 * len(call.operands)
             phases.append((parts, len(calls), self._table(rows), 4 * cycles // parts + 500_000))
             self.timers += zip(calls, self._tables[-1], strict=True)
@@ -128,10 +140,11 @@ class Executable:
         job = len(slots), self._table(slots), len(phases), self._table(phases), workers, cycles
         return ctypes.c_void_p(self._table([*job, len(self.slots)]))
 
-    def run(self, arrays: tuple[Any, ...]) -> int | None:
+    def run(self, arrays: tuple[Any, ...], owners: tuple[Any, ...] = ()) -> int | None:
         """Run, unless an array does not fit its slot: then do nothing, and return its position.
 
-        An array in an `owned` slot must come from `blocks.leased`, and have one other reference.
+        `owners` has the tensor of each `owned` slot. Its array must come from `blocks.leased`,
+        and have no reference but that tensor's and the one in `arrays`.
         """
         shared = self._pool
         self.runs += 1
@@ -142,18 +155,48 @@ class Executable:
         if arena is None or arena.size < self._arena_bytes:
             del arena  # before the larger one takes memory
             arena = Arena(self._arena_bytes, shared)
-        if shared.awake < self.threads:
-            shared.wake(self.threads)
-        if self._only_job is None:
+        if self._stages:
             status = self._run_stages(arrays, arena)
+            if not status:
+                status = self._finish(arrays, owners, arena)
+                while status - runtime.BAD_SLOT in self.owned:  # someone took it meanwhile
+                    arrays = self.with_own_arrays(list(arrays), owners)
+                    status = self._finish(arrays, owners, arena)
+        elif self._is_brief and shared.awake >= self.threads:
+            status = shared.enter_with_gil(self._last_job, arrays, arena.address)
         else:
-            status = shared.enter(self._only_job, arrays, arena.address)
+            status = self._finish(arrays, owners, arena)
         shared.arenas.append(arena)
+        if not self._keeps_arena:
+            shared.trim()
         if status == runtime.FAILED:
             if self._retry:
-                return self._retry().run(arrays)
+                return self._retry().run(arrays, owners)
             self._raise_failure(arrays)
         return status - runtime.BAD_SLOT if status else None
+
+    def with_own_arrays(self, arrays: list[Any], owners: tuple[Any, ...]) -> tuple[Any, ...]:
+        """`arrays`, after giving a copy to each owner whose array others can see."""
+        for slot, owner in zip(self.owned, owners, strict=True):
+            arrays[slot] = None
+            if type(owner._data.base) is not blocks.Lease or sys.getrefcount(owner._data) > 2:
+                arrays[slot] = blocks.leased(self.slots[slot].shape, self.slots[slot].dtype)
+                arrays[slot][...] = owner._data
+                owner._data = arrays[slot]
+            arrays[slot] = owner._data
+        return tuple(arrays)
+
+    def _finish(self, arrays: tuple[Any, ...], owners: tuple[Any, ...], arena: Arena) -> int:
+        """Run the last job, so that no other thread sees an array that is half overwritten."""
+        shared = self._pool
+        if shared.awake < self.threads:
+            shared.wake(self.threads)  # a worker needs the GIL to get up
+        elif self._is_brief:
+            return shared.enter_with_gil(self._last_job, arrays, arena.address)
+        if not owners:
+            return shared.enter(self._last_job, arrays, arena.address)
+        with fenced(owners):
+            return shared.enter(self._last_job, arrays, arena.address)
 
     def _run_stages(self, arrays: tuple[Any, ...], arena: Arena) -> int:
         objects: dict[int, np.ndarray] = {}
@@ -231,4 +274,4 @@ def fitted(value: Any, var: Var) -> Any:
     """A value of the variable's shape and dtype, laid out as generated code expects."""
     if var.weak:
         return float(value)
-    return np.require(value, requirements=["C", "A", "E"]).view(canonical(var.dtype))
+    return np.require(value, var.dtype, ["C", "A", "E"]).view(canonical(var.dtype))

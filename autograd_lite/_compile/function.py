@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import threading
 import types
 import warnings
@@ -17,7 +18,14 @@ from autograd_lite._compile.inputs import Inputs, kind_of
 from autograd_lite._compile.mentions import CodeLog
 from autograd_lite._compile.profile import Profile
 from autograd_lite._compile.reachable import Reachable
-from autograd_lite._compile.recording import Kind, NeedsPlainCall, Recording, Source, record
+from autograd_lite._compile.recording import (
+    Kind,
+    NeedsPlainCall,
+    Recording,
+    Source,
+    record,
+    restore_abandoned,
+)
 from autograd_lite._compile.script import MISS
 from autograd_lite._compile.side_effects import Watch
 from autograd_lite._compile.simplify import frozen
@@ -35,6 +43,17 @@ R = TypeVar("R")
 MAX_ENTRIES = 64
 PATIENCE = 8  # recordings in a row before a warning
 _recording = threading.RLock()  # recording swaps values in the user's objects for a moment
+
+
+def _forget_recordings() -> None:
+    """In a forked child, the threads that were recording are gone."""
+    global _recording
+    _recording = threading.RLock()
+    restore_abandoned()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_recordings)
 
 
 def compile(function: Callable[P, R]) -> "Compiled[P, R]":

@@ -150,4 +150,4 @@ def dependencies(steps: Sequence[Any]) -> dict[Any, dict[Any, None]]:
 
 def is_native(dtype: np.dtype) -> bool:
     """Whether generated code handles this type."""
-    return dtype.kind in "iub" or dtype in (np.float32, np.float64)
+    return (dtype.kind in "iub" and dtype.isnative) or dtype in (np.float32, np.float64)

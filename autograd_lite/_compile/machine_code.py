@@ -1,6 +1,7 @@
 """LLVM: from the builder's functions to object code, and from object code to addresses."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -8,6 +9,7 @@ import llvmlite.binding as llvm
 from autograd_lite._compile.codegen import butterflies, contraction, copies, maps, runtime
 from autograd_lite._compile.codegen.body import KERNEL_PARAMETERS
 from autograd_lite._compile.codegen.builder import Function
+from autograd_lite._compile.llvm_calls import uninterrupted
 from autograd_lite._compile.spec import Spec
 from autograd_lite._compile.target import Target
 
@@ -16,22 +18,29 @@ _ATTRIBUTES = (
     'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
 )
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
+# Only `uninterrupted` code may free these, so they are kept here until it does.
+_contexts: list[Any] = []
+_engines: list[tuple[weakref.ref["Library"], Any]] = []
 
 
 def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, target.features, opt=2, jit=True
     )
 
 
+@uninterrupted
 def _object_code(functions: Sequence[Function], declarations: set[str], target: Target) -> bytes:
     # The builder's code is already in registers and vectors, so it needs no optimisation passes.
     text = "\n".join([*[fn.text() for fn in functions], *sorted(declarations), _ATTRIBUTES])
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    _contexts.append(llvm.create_context())
+    with llvm.parse_assembly(text, _contexts[-1]) as module:
         module.verify()
-        return _machine(target).emit_object(module)
+        code = _machine(target).emit_object(module)
+    _contexts.pop().close()  # not after an error, whose traceback may still hold the module
+    return code
 
 
 def compile_kernels(specs: Sequence[Spec], target: Target) -> bytes:
@@ -49,12 +58,13 @@ def compile_runtime(target: Target) -> bytes:
 
 
 class Library:
-    """Loaded object code. Its addresses are valid for as long as it lives."""
+    """Loaded object code. The `addresses` of its functions are valid for as long as it lives."""
 
-    def __init__(self, code: bytes, target: Target) -> None:
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
-
-    def address(self, name: str) -> int:
-        return self._engine.get_function_address(name)
+    @uninterrupted
+    def __init__(self, code: bytes, target: Target, names: Iterable[str]) -> None:
+        _engines[:] = [(library, engine) for library, engine in _engines if library()]
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(target))
+        _engines.append((weakref.ref(self), engine))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        self.addresses: list[int] = [engine.get_function_address(name) for name in names]

@@ -199,9 +199,9 @@ def _lanes(nest: Nest, target: Target) -> int:
     if nest.has(*SCANS) and nest.summed[-1]:
         return 1
     if nest.has(*SCATTERS):
-        index = next(line.args[1] for line in nest.body if line.op in SCATTERS)
-        if nest.operands[nest.body[index].detail].strides[-1]:
-            return 1  # two lanes could name the same place
+        table = next(line.detail[0] for line in nest.body if line.op in SCATTERS)
+        if not nest.operands[table].strides[-1]:
+            return 1  # only the index tells the lanes apart, and it may name a place twice
     floats = [line.dtype for line in nest.body if line.dtype.kind == "f"]
     widest = max(floats or [line.dtype for line in nest.body], key=lambda dtype: dtype.itemsize)
     lanes, size = min(target.lanes(widest), target.vector_bytes // 2), nest.sizes[-1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -25,7 +24,7 @@ as_complex = Op(
 
 def is_pair_type(dtype: np.dtype) -> bool:
     """Whether this is a complex type whose parts generated code handles."""
-    return dtype.char in "FD"
+    return dtype.char in "FD" and dtype.isnative
 
 
 class Complex:
@@ -33,16 +32,19 @@ class Complex:
 
     def __init__(self, real: Value, imag: Value, is_real: bool = False) -> None:
         self.real, self.imag, self.is_real = real, imag, is_real
+        self._pairs: Value = None
 
     @staticmethod
     def of_pairs(pairs: Value) -> Complex:
         z = Complex(pairs[..., 0], pairs[..., 1])
-        z.pairs = pairs
+        z._pairs = pairs
         return z
 
-    @functools.cached_property
+    @property
     def pairs(self) -> Value:
-        return stack(self.real, self.imag, axis=self.real.ndim)
+        if self._pairs is None:  # cached_property has a lock, which a fork could leave held
+            self._pairs = stack(self.real, self.imag, axis=self.real.ndim)
+        return self._pairs
 
     def reshape(self, *shape: int) -> Complex:
         return Complex.of_pairs(self.pairs.reshape(*shape, 2))

@@ -151,12 +151,12 @@ def _described(spec: Spec) -> tuple[str, int]:
     work = [line for line in spec.body if line.op not in ("load", "store", "constant", "copy")]
     names = list(dict.fromkeys(line.op for line in work)) or ["copy"]
     loops = " ".join(
-        f"Σ{n}" if summed else str(n) for n, summed in zip(spec.sizes, spec.summed, strict=True)
+        f"sum({n})" if summed else str(n) for n, summed in zip(spec.sizes, spec.summed, strict=True)
     )
     arithmetic = sum(line.dtype.kind == "f" or line.op in REDUCTIONS for line in work)
     flops = arithmetic * math.prod(spec.sizes)
     if spec.generator == "contract":
         kept = spec.summed.index(True)
         flops = 2 * math.prod(spec.sizes) + (arithmetic - 1) * math.prod(spec.sizes[:kept])
-        loops += " tile " + "×".join(str(step) for _, step in sorted(spec.blocks))
-    return f"{'+'.join(names[:4])}{'+…' * (len(names) > 4)} [{loops}]", flops
+        loops += " tile " + "x".join(str(step) for _, step in sorted(spec.blocks))
+    return f"{'+'.join(names[:4])}{'+...' * (len(names) > 4)} [{loops}]", flops

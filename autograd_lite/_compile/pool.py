@@ -5,10 +5,12 @@ and goes back to sleep on a lock when they stop. It is recalled to Python for ch
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -55,23 +57,23 @@ class _Chore:
 
 
 class Pool:
-    """The process's runtime. `enter(job, arrays, arena)` runs a job."""
+    """The process's runtime. `enter(job, arrays, arena)` runs a job, and releases the GIL."""
 
     def __init__(self) -> None:
         target = host()
-        self._library = Library(
-            cache.cached(f"runtime {target}", lambda: compile_runtime(target)), target
-        )
+        code = cache.cached(f"runtime {target}", lambda: compile_runtime(target))
+        self._library = Library(code, target, ["enter", "work", "ticks"])
+        enter, work, ticks = self._library.addresses
         word, pointer = ctypes.c_int64, ctypes.c_void_p
-        self.enter = ctypes.CFUNCTYPE(word, pointer, ctypes.py_object, pointer)(
-            self._library.address("enter")
-        )
-        self._work = ctypes.CFUNCTYPE(word, pointer, word)(self._library.address("work"))
-        self.clock = ctypes.CFUNCTYPE(word)(self._library.address("ticks"))
+        self.enter = ctypes.CFUNCTYPE(word, pointer, ctypes.py_object, pointer)(enter)
+        self.enter_with_gil = ctypes.PYFUNCTYPE(word, pointer, ctypes.py_object, pointer)(enter)
+        self._work = ctypes.CFUNCTYPE(word, pointer, word)(work)
+        self.clock = ctypes.CFUNCTYPE(word)(ticks)
         memory = np.zeros(runtime.CLAIMS + 8 * MAX_PARTS_PER_THREAD * MAX_THREADS + 8, np.int64)
         self._words = memory[-memory.ctypes.data % 64 // 8 :]
         self.address = self._words.ctypes.data
-        self.arenas: list[Arena] = []
+        self.arenas: list[Arena] = []  # the idle ones
+        self._reserved: list[int] = []
         self._reset()
         atexit.register(self._stop)
         if hasattr(os, "register_at_fork"):
@@ -85,6 +87,23 @@ class Pool:
         self._chores: deque[_Chore] = deque()
         self._stopped = False
         self.awake = 1  # threads from this number on may be asleep
+
+    def reserve(self, user: object, size: int) -> None:
+        """Let idle arenas be as large as `size` for as long as `user` lives."""
+        self._reserved.append(size)
+        weakref.finalize(user, self._unreserve, size).atexit = False
+
+    def _unreserve(self, size: int) -> None:
+        self._reserved.remove(size)
+        self.trim()
+
+    def trim(self) -> None:
+        """Free the idle arenas that are larger than anything has reserved."""
+        most = max(self._reserved, default=0)
+        for arena in self.arenas[:]:
+            if arena.size > most:
+                with contextlib.suppress(ValueError):  # another thread has just taken it
+                    self.arenas.remove(arena)
 
     def wake(self, threads: int) -> None:
         """Have this many threads, the caller's included, look for jobs."""

@@ -77,9 +77,9 @@ class Profile:
     def __str__(self) -> str:
         inside = sum(kernel.seconds for kernel in self.kernels)
         rows = [
-            f"{self.seconds * 1e6:,.1f} µs a step over {self.steps} steps, "
-            f"{inside * 1e6:,.1f} µs in kernels",
-            f"{'µs':>10} {'share':>6} {'calls':>5} {'GFLOP/s':>8}  kernel [loops]  source",
+            f"{self.seconds * 1e6:,.1f} us a step over {self.steps} steps, "
+            f"{inside * 1e6:,.1f} us in kernels",
+            f"{'us':>10} {'share':>6} {'calls':>5} {'GFLOP/s':>8}  kernel [loops]  source",
         ]
         for kernel in self.kernels:
             places = ", ".join(str(line).partition(": ")[0] for line in kernel.lines)

@@ -2,6 +2,7 @@
 
 import enum
 import operator
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from autograd_lite._tensor.tensor import UNREAD, Tensor, as_array
 from autograd_lite._transforms.custom_op import UserOp
 from autograd_lite._tree import Structure
 from autograd_lite.errors import GradientError, TraceError
+
+_swaps: dict[int, tuple[int, list[tuple[Place, Any, Any]]]] = {}  # those in force, and their thread
 
 
 class NeedsPlainCall(Exception):
@@ -153,13 +156,26 @@ def _swapped_in(stand_ins: dict[Source, Any]) -> Iterator[None]:
     """Put the stand-ins in their places. One that the block replaces is left for `Watch`."""
     placed = [(s.place, s.value, stand_in) for s, stand_in in stand_ins.items() if s.place]
     try:
+        _swaps[id(placed)] = threading.get_ident(), placed
         for place, _, stand_in in placed:
             place.set(stand_in)
         yield
     finally:
-        for place, value, stand_in in placed:
-            if place.get() is stand_in:
-                place.set(value)
+        _swap_back(placed)
+
+
+def _swap_back(placed: list[tuple[Place, Any, Any]]) -> None:
+    for place, value, stand_in in placed:
+        if place.get() is stand_in:
+            place.set(value)
+    _swaps.pop(id(placed), None)
+
+
+def restore_abandoned() -> None:
+    """After a fork, put back the values that other threads had swapped for stand-ins."""
+    for thread, placed in list(_swaps.values()):
+        if thread != threading.get_ident():
+            _swap_back(placed)
 
 
 def _call(function: Callable[..., Any], arguments: Structure, leaves: list[Any]) -> Any:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autograd_lite._compile.llvm_calls import uninterrupted
+
 PYTHON_IS_SUPPORTED = (
     sys.implementation.name == "cpython"
     and sys.maxsize > 2**32
@@ -21,6 +23,9 @@ _FEATURES = {  # of the processors that AUTOGRAD_LITE_CPU may name
     "x86-64-v3": "+avx2,+fma",
     "x86-64-v4": "+avx512f,+avx512bw,+avx512dq,+avx512vl",
 }
+# The kernels have fixed-width vectors. Some virtual machines report SVE2 but cannot run SVE, and
+# a processor's name implies it too. The last mention of a feature wins, and ends those built on it.
+_NOT_SCALABLE = ",-sve,-sme"
 
 
 class Target(NamedTuple):
@@ -52,6 +57,7 @@ class Target(NamedTuple):
 
 
 @functools.cache
+@uninterrupted
 def host() -> Target:
     """This machine, or the older x86 processor that AUTOGRAD_LITE_CPU names."""
     import llvmlite.binding as llvm
@@ -59,7 +65,8 @@ def host() -> Target:
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features().flatten()
     cpu = os.environ.get("AUTOGRAD_LITE_CPU")
     if not cpu:
-        return Target(triple, llvm.get_host_cpu_name(), features)
+        target = Target(triple, llvm.get_host_cpu_name(), features)
+        return target._replace(features=features + _NOT_SCALABLE) if target.is_arm else target
     usable = [
         name for name, needs in _FEATURES.items() if {*needs.split(",")} <= {*features.split(",")}
     ]

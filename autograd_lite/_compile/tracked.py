@@ -1,6 +1,5 @@
 """A compiled call as one node of the graph, so that `backward()` passes through it."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -22,16 +21,14 @@ class CompiledBackward:
         self._op = Op(
             "compiled", lambda: None, backward=lambda g, out: self._run(g, out), multiple=True
         )
-
-    @functools.cached_property
-    def _executable(self) -> Executable:
-        return Executable(self._program)
+        self._executable: Executable | None = None
 
     def _run(self, gradients: tuple[Any, ...], residuals: list[Any] | None) -> list[np.ndarray]:
         if residuals is None or any(isinstance(g, Interceptor) for g in gradients):
             raise GradientError(
                 "a compiled function's backward pass has no formulas. Call the plain function."
             )
+        self._executable = self._executable or Executable(self._program)
         return self._executable([*residuals, *gradients])
 
     def attach(self, results: list[Tensor], leaves: list[Tensor], residuals: list[Any]) -> None:

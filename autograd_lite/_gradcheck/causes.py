@@ -215,8 +215,8 @@ def _wrong_variable(e: _Evidence) -> Iterator[str]:
     formulas = {
         f"{e.name} * (1 - {e.name})": ("input", "output", x * (1 - x)),
         f"1 - {e.name}²": ("input", "output", 1 - x * x),
-        "σ′(output)": ("output", "input", sigmoid * (1 - sigmoid)),
-        "tanh′(output)": ("output", "input", 1 - np.tanh(y) ** 2),
+        "sigmoid'(output)": ("output", "input", sigmoid * (1 - sigmoid)),
+        "tanh'(output)": ("output", "input", 1 - np.tanh(y) ** 2),
     }
     for formula, (used, needed, local) in formulas.items():
         if np.allclose(e.gradient / scale, upstream * local / scale, 1e-5, 1e-6):

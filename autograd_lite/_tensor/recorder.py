@@ -17,7 +17,7 @@ from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Program, Var, infer
 from autograd_lite._ops.elementwise import astype
 from autograd_lite._ops.op import Op, Options, Value
-from autograd_lite._tensor.tensor import TAPE, UNREAD, Tensor, Trace, snapshot, wrap
+from autograd_lite._tensor.tensor import TAPE, UNREAD, Tensor, Trace, wrap
 from autograd_lite.errors import GradientError, LimitError, TraceError
 
 MAX_INSTRUCTIONS = 200_000
@@ -33,6 +33,13 @@ class Capture:
     node: Node | None
     grad_read: bool = False  # the function depends on the `.grad` that the tensor came with
     grad_var: Var | None = None  # that gradient, if there was one
+
+
+def _constant(operand: Value) -> Value:
+    """An operand as a program keeps it: a private copy, in the machine's byte order."""
+    if isinstance(operand, np.ndarray):
+        return operand.astype(operand.dtype.newbyteorder("="))
+    return operand
 
 
 class Recorder(Trace):
@@ -113,7 +120,7 @@ class Recorder(Trace):
         return wrap(grad)
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        values = [x._data if isinstance(x, Tensor) else snapshot(x) for x in operands]
+        values = [x._data if isinstance(x, Tensor) else _constant(x) for x in operands]
         if not op.effectful and all(type(x) is not Var for x in values):
             out = op.run(values, options)
             outputs = [np.asarray(part) for part in (out if op.multiple else [out])]

@@ -65,4 +65,5 @@ def to_text(captions: Captions) -> str:
     widths = [max(len(row[i]) for row in table if row[1:]) for i in range(3)]
     lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in table]
     lines += [f"! {printable(problem)}" for problem in captions.problems]
-    return "\n".join(lines + [f"({captions.note})"] * bool(captions.note))
+    text = "\n".join(lines + [f"({captions.note})"] * bool(captions.note))
+    return text.replace("−", "-")  # a pipe on Windows has no minus sign
