@@ -8,6 +8,7 @@ from autograd_lite._numpy.reductions import Axis, as_axes
 from autograd_lite._ops import elementwise
 from autograd_lite._ops import softmax as ops
 from autograd_lite._tensor.overrides import refuse_pytorch_keywords
+from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import UnsupportedError
 
@@ -41,6 +42,7 @@ def sigmoid(x: Any) -> Tensor:
     return elementwise.sigmoid(as_floating(x))
 
 
+@in_float32()
 def softmax(x: Any, axis: Axis = -1, **unknown: Any) -> Tensor:
     """exp(x) / sum(exp(x)) along `axis`.
 
@@ -53,6 +55,7 @@ def softmax(x: Any, axis: Axis = -1, **unknown: Any) -> Tensor:
     return ops.softmax(x, axis=as_axes(axis, x.ndim))
 
 
+@in_float32()
 def log_softmax(x: Any, axis: Axis = -1, **unknown: Any) -> Tensor:
     """x - logsumexp(x) along `axis`.
 
@@ -65,6 +68,7 @@ def log_softmax(x: Any, axis: Axis = -1, **unknown: Any) -> Tensor:
     return ops.log_softmax(x, axis=as_axes(axis, x.ndim))
 
 
+@in_float32()
 def logsumexp(x: Any, axis: Axis = None, keepdims: bool = False, **unknown: Any) -> Tensor:
     """log(sum(exp(x))) along `axis`.
 

@@ -8,10 +8,12 @@ import numpy as np
 
 from autograd_lite._activations import as_floating
 from autograd_lite._graph.mode import scoped
+from autograd_lite._layouts import chosen_layout
 from autograd_lite._ops.convolution import Geometry, conv
 from autograd_lite._ops.op import Value
 from autograd_lite._ops.shapes import pad_with, transpose
 from autograd_lite._ops.windows import Pair, Window, first_winner, max_pool, windows
+from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_tensor, as_value
 from autograd_lite.errors import ShapeError
 
@@ -28,9 +30,7 @@ def as_pair(name: str, value: Any, least: int) -> Pair:
 
 
 def check_layout(name: str, x: Tensor, layout: str) -> None:
-    """Raise if `layout` is unknown, or is not that of the convolution which `x` came from."""
-    if layout not in ("NHWC", "NCHW"):
-        raise ValueError(f'{name}: layout must be "NHWC" or "NCHW", not {layout!r}')
+    """Raise if `layout` is not that of the convolution which `x` came from."""
     if x._layout not in (None, layout):
         raise ShapeError(
             f"{name}: its input {x.shape} comes from a convolution with layout={x._layout!r}, "
@@ -86,7 +86,7 @@ def conv2d(
     padding: IntOrPair | str = 0,
     dilation: IntOrPair = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """Slide filters over a batch of images (a cross-correlation, as in all of deep learning).
 
@@ -94,11 +94,13 @@ def conv2d(
         x: (m, nH, nW, nC_prev), or (m, nC_prev, nH, nW) with `layout="NCHW"`.
         w: (f, f, nC_prev / groups, nC), or (nC, nC_prev / groups, f, f) with `layout="NCHW"`.
         b: (nC,), or that with axes of size 1 around it, such as (1, 1, 1, nC).
+        layout: By default the running module's or `nn.default_layout`'s, and otherwise "NHWC".
         padding: An integer, a (rows, columns) pair, "same" or "valid".
 
     >>> conv2d(np.ones((1, 6, 6, 3)), np.ones((3, 3, 3, 10)), stride=2).shape
     (1, 2, 2, 10)
     """
+    layout = chosen_layout(layout)
     given, w = as_floating(x), as_value(w)
     x = channels_last("conv2d", given, layout)
     if w.ndim != 4 or 0 in w.shape:
@@ -156,7 +158,7 @@ def max_pool2d(
     kernel_size: IntOrPair,
     stride: IntOrPair | None = None,
     padding: IntOrPair = 0,
-    layout: str = "NHWC",
+    layout: str | None = None,
     *,
     dilation: IntOrPair = 1,
     ceil_mode: bool = False,
@@ -169,6 +171,7 @@ def max_pool2d(
     >>> max_pool2d(np.arange(4.0).reshape(1, 2, 2, 1), 2).item()
     3.0
     """
+    layout = chosen_layout(layout)
     given = as_tensor(x)
     x = channels_last("max_pool2d", given, layout)
     window, widths = _pool_windows(
@@ -197,12 +200,13 @@ def _window_sums(x: Value, window: Window, widths: Padding) -> Value:
 
 
 @scoped
+@in_float32()
 def avg_pool2d(
     x: Any,
     kernel_size: IntOrPair,
     stride: IntOrPair | None = None,
     padding: IntOrPair = 0,
-    layout: str = "NHWC",
+    layout: str | None = None,
     *,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -213,6 +217,7 @@ def avg_pool2d(
     >>> avg_pool2d(np.arange(4.0).reshape(1, 2, 2, 1), 2).item()
     1.5
     """
+    layout = chosen_layout(layout)
     given = as_floating(x)
     x = channels_last("avg_pool2d", given, layout)
     window, widths = _pool_windows("avg_pool2d", x, kernel_size, stride, padding, 1, ceil_mode)

@@ -1,27 +1,51 @@
-"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+"""Nested lists, tuples, dicts and records, taken apart into their leaves and put together again."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 
 class Structure(NamedTuple):
-    """The containers of a tree without its leaves. A leaf has `kind` None."""
+    """The containers of a tree without its leaves. A leaf has `kind` None.
+
+    `static` has the names and values of a record's fields that are not among its children.
+    """
 
     kind: type | None = None
     keys: tuple[Hashable, ...] = ()
     children: tuple[Structure, ...] = ()
+    static: tuple[tuple[str, Any], ...] = ()
 
 
 LEAF = Structure()
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+Fields = Callable[[Any], Iterable[str] | None]
+
+
+def is_record(kind: type) -> bool:
+    """Whether objects of this class are only their fields, as a batch often is."""
+    return dataclasses.is_dataclass(kind) or kind is SimpleNamespace
+
+
+def field_names(record: Any) -> Iterable[str]:
+    """The attributes of a record."""
+    return (
+        vars(record)
+        if hasattr(record, "__dict__")
+        else [f.name for f in dataclasses.fields(record)]
+    )
+
+
+def flatten(tree: Any, fields: Fields | None = None) -> tuple[list[Any], Structure]:
     """The leaves of `tree` in order, and the structure that `unflatten` needs to rebuild it.
 
     Lists, tuples, named tuples and dicts are containers. Anything else, None included, is a leaf.
+    A record is a container too if `fields(record)` names the attributes that are its children.
 
     >>> leaves, structure = flatten({"w": [1, 2], "b": None})
     >>> leaves
@@ -30,12 +54,20 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     {'w': ['x', 'y'], 'b': 'z'}
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves)
+    return leaves, _take_apart(tree, leaves, fields)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    """The tree with the containers of `structure` around `leaves`."""
+    """The tree with the containers of `structure` around `leaves`. No record's constructor runs."""
     return _put_together(structure, iter(leaves))
+
+
+def kinds(structure: Structure) -> Iterator[type]:
+    """The class of each container."""
+    if structure.kind is not None:
+        yield structure.kind
+    for child in structure.children:
+        yield from kinds(child)
 
 
 def subtrees(structure: Structure, tree: Any) -> list[Any]:
@@ -46,7 +78,11 @@ def subtrees(structure: Structure, tree: Any) -> list[Any]:
     """
     if structure.kind is None:
         return [tree]
-    if issubclass(structure.kind, dict):
+    if is_record(structure.kind):
+        fits = type(tree) is structure.kind
+        expected, keys = f"a {structure.kind.__name__}", structure.keys
+        tree = {name: getattr(tree, name) for name in field_names(tree)} if fits else tree
+    elif issubclass(structure.kind, dict):
         fits = isinstance(tree, dict) and tree.keys() == set(structure.keys)
         expected, keys = f"a dict with the keys {list(structure.keys)}", structure.keys
     else:
@@ -61,22 +97,32 @@ def subtrees(structure: Structure, tree: Any) -> list[Any]:
     return [part for child, key in pairs for part in subtrees(child, tree[key])]
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+def _take_apart(tree: Any, leaves: list[Any], fields: Fields | None) -> Structure:
     kind = type(tree)
     if kind in (dict, OrderedDict, defaultdict):
-        children = tuple(_take_apart(child, leaves) for child in tree.values())
+        children = tuple(_take_apart(child, leaves, fields) for child in tree.values())
         return Structure(dict if kind is defaultdict else kind, tuple(tree), children)
     if kind in (list, tuple) or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        return Structure(kind, (), tuple(_take_apart(child, leaves) for child in tree))
+        return Structure(kind, (), tuple(_take_apart(child, leaves, fields) for child in tree))
+    if fields and is_record(kind) and (names := fields(tree)) is not None:
+        keys = tuple(names)
+        children = tuple(_take_apart(getattr(tree, key), leaves, fields) for key in keys)
+        static = [(name, getattr(tree, name)) for name in field_names(tree) if name not in keys]
+        return Structure(kind, keys, children, tuple(static))
     leaves.append(tree)
     return LEAF
 
 
 def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
-    kind = structure.kind
+    kind: Any = structure.kind
     if kind is None:
         return next(leaves)
     children = [_put_together(child, leaves) for child in structure.children]
     if issubclass(kind, dict):
         return kind(zip(structure.keys, children, strict=True))
-    return kind(children) if kind in (list, tuple) else kind(*children)
+    if issubclass(kind, list | tuple):
+        return kind(children) if kind in (list, tuple) else kind(*children)
+    record = kind.__new__(kind)
+    for name, child in (*zip(structure.keys, children, strict=True), *structure.static):
+        object.__setattr__(record, str(name), child)
+    return record

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._compile import blocks
-from autograd_lite._compile.arguments import is_record, kinds, put_together
 from autograd_lite._compile.executable import Executable, canonical, fitted
 from autograd_lite._compile.guard import Guard
 from autograd_lite._compile.reachable import Reachable
@@ -22,6 +21,7 @@ from autograd_lite._compile.tracked import CompiledBackward
 from autograd_lite._graph.node import FREED, Node
 from autograd_lite._graph.program import Program, Var
 from autograd_lite._ops.op import Interceptor
+from autograd_lite._tensor.mutability import mutable
 from autograd_lite._tensor.recorder import Capture
 from autograd_lite._tensor.tensor import TAPE, Tensor
 from autograd_lite._tree import unflatten
@@ -97,8 +97,7 @@ class _Call:
         if structure.kind is None:
             script.add(f"return {values[0]}")
         else:
-            build = put_together if any(map(is_record, kinds(structure))) else unflatten
-            script.add(f"return {script.call(build, script.name(structure), _listed(values))}")
+            script.add(f"return {script.call(unflatten, script.name(structure), _listed(values))}")
 
     def _set_gradient(self, capture: Capture, grad: Any) -> None:
         script, name, holder = self._script, self._expressions[capture], "None"
@@ -139,17 +138,19 @@ class _Call:
         array = self._output(result.value)
         if result.kind is Kind.FLOAT:
             return f"{array}.item()"
-        return array if result.value.shape else f"{array}[()]"
+        return f"{array}[()]" if result.scalar else array
 
     def _new_tensor(self, result: Result, like: Tensor) -> str:
         name = f"r{len(self._afterwards)}"
         self._afterwards.append(f"{name} = {self._tensor(result.value)}")
         node = like._node and Node(like.shape, like.dtype, FREED)
-        for slot, value in {"_name": like._name, "_layout": like._layout, "_node": node}.items():
+        slots = {slot: getattr(like, slot) for slot in ("_name", "_layout", "_mutability")}
+        for slot, value in (slots | {"_node": node}).items():
             if value:
                 self._afterwards.append(f"{name}.{slot} = {self._script.name(value)}")
         if result.grad is not None:
-            self._afterwards.append(f"{name}._grad = {self._tensor(result.grad)}")
+            grad = self._script.call(mutable, self._tensor(result.grad))
+            self._afterwards.append(f"{name}._grad = {grad}")
         return name
 
     def _track(self, reverse: Program, results: list[str]) -> None:
@@ -170,7 +171,7 @@ def _listed(expressions: Iterable[str]) -> str:
 
 
 def _fresh_gradient(var: Var) -> Tensor:
-    return TAPE.tensor(blocks.leased(var.shape, var.dtype))
+    return mutable(TAPE.tensor(blocks.leased(var.shape, var.dtype)))
 
 
 def _repair_and_run(executable: Executable, arrays: list[Any], tensors: dict[int, Tensor]) -> bool:

@@ -12,7 +12,6 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from autograd_lite._compile.arguments import is_record, kinds, take_apart
 from autograd_lite._compile.entry import Entry
 from autograd_lite._compile.inputs import Inputs, kind_of
 from autograd_lite._compile.mentions import CodeLog
@@ -34,7 +33,8 @@ from autograd_lite._graph.mode import mode, user_line
 from autograd_lite._graph.program import Var
 from autograd_lite._tensor.recorder import Capture
 from autograd_lite._tensor.tensor import Tensor
-from autograd_lite._tree import Structure
+from autograd_lite._transforms.boundary import global_name
+from autograd_lite._tree import Structure, flatten, is_record, kinds
 from autograd_lite.errors import TraceError, UnsupportedError
 
 P = ParamSpec("P")
@@ -125,8 +125,8 @@ class Compiled(Generic[P, R]):
             raise AttributeError(name)
         return getattr(self._function, name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return compile, (self._function,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return global_name(self) or (compile, (self._function,))
 
     @contextmanager
     def profile(self) -> Iterator[Profile]:
@@ -168,7 +168,7 @@ class Compiled(Generic[P, R]):
 
     def _take_apart(self, args: Any, kwargs: Any) -> tuple[list[Any], Structure]:
         """The leaves of the arguments, after learning from what has changed since the last call."""
-        leaves, arguments = take_apart((args, kwargs), self._inputs.opens)
+        leaves, arguments = flatten((args, kwargs), self._inputs.fields)
         changes = self._inputs.learn(self._entries[0], leaves, arguments) if self._entries else []
         self._misses += bool(changes)
         if changes and self._misses == PATIENCE:
@@ -178,7 +178,7 @@ class Compiled(Generic[P, R]):
                 stacklevel=4,
             )
         if any(is_record(type(leaf)) for leaf in leaves):  # it may be one to open by now
-            return take_apart((args, kwargs), self._inputs.opens)
+            return flatten((args, kwargs), self._inputs.fields)
         return leaves, arguments
 
     def _record(

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._compile import threads
-from autograd_lite._compile.arguments import is_record
 from autograd_lite._compile.places import ATOMS, Place, same, same_content
 from autograd_lite._compile.reachable import Reachable
 from autograd_lite._compile.recording import Kind, Recording, Source
 from autograd_lite._compile.script import Script
 from autograd_lite._graph.mode import mode
 from autograd_lite._graph.program import Instruction, Program, Var
+from autograd_lite._tensor.mutability import ELEMENT, READ_ONLY, is_scalar
 from autograd_lite._tensor.recorder import Capture
 from autograd_lite._tensor.tensor import TAPE, as_array
-from autograd_lite._tree import Structure
+from autograd_lite._tree import Structure, is_record
 
 
 class Guard:
@@ -40,6 +40,8 @@ class Guard:
 
         script.miss_if(f"{script.name(mode)}.paused {'>=' if mode.paused < 0 else '<'} 0")
         script.miss_if(f"{script.name(threads)}.count != {threads.count}")
+        for read in recording.settings:
+            self._expect(script.call(read), read())
         self._check_sources()
         self._check_aliases()
         for capture in recording.captures:
@@ -62,7 +64,7 @@ class Guard:
 
     def _unpack(self, expression: str, structure: Structure) -> Iterator[str]:
         """Check that a value has these containers, and yield a variable for each leaf."""
-        script, (kind, keys, children) = self._script, structure
+        script, (kind, keys, children, _) = self._script, structure
         if kind is None:
             yield expression
             return
@@ -107,11 +109,14 @@ class Guard:
         script.miss_if(f"id({name}) in {script.name(self._fixed)}")
         if capture in self._recording.writes:
             script.miss_if(f"{name}._view is not None")
+            script.miss_if(f"{name}._mutability in {script.name((ELEMENT, READ_ONLY))}")
         else:  # a view must not show what the call writes, and `_current` brings it up to date
             shows_write = f"id({name}._view.root) in {script.name(self._written)}"
             script.miss_if(
                 f"{name}._view is not None and ({shows_write} or {name}._current() is None)"
             )
+        if not tensor.ndim:
+            script.miss_if(f"{script.call(is_scalar, name)} is not {is_scalar(tensor)}")
         script.miss_if(f"{name}._trace is not {script.name(TAPE)}")
         script.miss_if(f"{name}._data.shape != {capture.var.shape}")
         script.miss_if(f"{name}._layout != {script.name(tensor._layout)}")

@@ -5,19 +5,18 @@ it is *moving*, and becomes an input. If Python then has to read it, it is *pinn
 An argument is known by its position among the leaves, and a place by its identity.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.arguments import is_record
 from autograd_lite._compile.entry import Entry
 from autograd_lite._compile.places import Place, same, same_content
 from autograd_lite._compile.reachable import Reachable
 from autograd_lite._compile.recording import Kind, Source
 from autograd_lite._tensor.tensor import Tensor
-from autograd_lite._tree import Structure
+from autograd_lite._tree import Structure, field_names, is_record
 
 
 def kind_of(value: Any) -> Kind:
@@ -37,9 +36,9 @@ class Inputs:
         self._pinned: set[Any] = set()
         self._opened: set[type] = set()
 
-    def opens(self, kind: type) -> bool:
-        """Whether records of this class come anew with each call, so that their fields count."""
-        return kind in self._opened
+    def fields(self, record: Any) -> Iterable[str] | None:
+        """A record's fields, if its kind comes anew with each call, so that they are inputs."""
+        return field_names(record) if type(record) in self._opened else None
 
     def learn(self, last: Entry, leaves: list[Any], arguments: Structure) -> list[str]:
         """Note what has changed since `last` was recorded, and describe each change."""

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.arguments import is_record, kinds, put_together, take_apart
 from autograd_lite._compile.places import ATOMS, Place
 from autograd_lite._compile.reachable import Reachable
 from autograd_lite._compile.side_effects import Watch
 from autograd_lite._graph.backward import backward, conjugated
 from autograd_lite._graph.program import Program, Var
 from autograd_lite._ops.op import Op, Options
+from autograd_lite._tensor.mutability import is_scalar
 from autograd_lite._tensor.recorder import Capture, Recorder
 from autograd_lite._tensor.tensor import UNREAD, Tensor, as_array
 from autograd_lite._transforms.custom_op import UserOp
-from autograd_lite._tree import Structure
+from autograd_lite._tree import Structure, field_names, flatten, kinds, unflatten
 from autograd_lite.errors import GradientError, TraceError
 
 _swaps: dict[int, tuple[int, list[tuple[Place, Any, Any]]]] = {}  # those in force, and their thread
@@ -56,6 +56,7 @@ class Result(NamedTuple):
     value: Any
     tensor: Tensor | None = None
     grad: Any = None
+    scalar: bool = False
 
 
 @dataclass(eq=False)
@@ -64,6 +65,7 @@ class Recording:
 
     Attributes:
         arguments: The containers of (args, kwargs). `structure` has those of the results.
+        settings: Functions that read the surroundings, whose answers must stay the same.
         flags: The places that were set to True or False, as `model.eval()` does.
         writes: The captured tensors that got a new value.
         grads: Those that got a new `.grad`, which may be None.
@@ -78,6 +80,7 @@ class Recording:
     captures: list[Capture]
     structure: Structure
     results: list[Result]
+    settings: set[Callable[[], Any]]
     flags: list[tuple[Place, bool]] = field(default_factory=list)
     writes: dict[Capture, Any] = field(default_factory=dict)
     grads: dict[Capture, Any] = field(default_factory=dict)
@@ -135,7 +138,7 @@ def record(
                 returned = _call(
                     function, arguments, [stand_ins[s] for s in sources if not s.place]
                 )
-                leaves, structure = take_apart(returned, is_record)
+                leaves, structure = flatten(returned, field_names)
             finally:
                 recorder.undo_trials()
         for source, stand_in in stand_ins.items():
@@ -144,7 +147,9 @@ def record(
         distinct = {id(leaf): _result(recorder, leaf) for leaf in leaves}
         results = [distinct[id(leaf)] for leaf in leaves]
         captures = list(recorder.captures.values())
-        recording = Recording(recorder.program, arguments, [*sources], captures, structure, results)
+        recording = Recording(
+            recorder.program, arguments, [*sources], captures, structure, results, recorder.settings
+        )
         for capture in captures:
             _note_effects(recorder, recording, capture)
         _record_backward(recorder, recording, list(distinct.values()))
@@ -180,10 +185,12 @@ def restore_abandoned() -> None:
 
 def _call(function: Callable[..., Any], arguments: Structure, leaves: list[Any]) -> Any:
     """Call the function on containers of its own, which it must leave as they are."""
-    args, kwargs = put_together(arguments, leaves)
+    args, kwargs = unflatten(arguments, leaves)
     returned = function(*args, **kwargs)
-    opened = set(filter(is_record, kinds(arguments)))
-    leaves_now, arguments_now = take_apart((args, kwargs), opened.__contains__)
+    opened = set(kinds(arguments))
+    leaves_now, arguments_now = flatten(
+        (args, kwargs), lambda record: field_names(record) if type(record) in opened else None
+    )
     if arguments_now != arguments or any(map(operator.is_not, leaves_now, leaves)):
         raise NeedsPlainCall("it changes a list, dict or dataclass that it was given")
     return returned
@@ -194,7 +201,7 @@ def _stand_in(recorder: Recorder, source: Source) -> Any:
         recorder.shadow(source.value, follow_view=False)
     if source.kind in (Kind.TENSOR, Kind.CONSTANT):
         return source.value
-    stand_in = recorder.input(source.value if source.kind is Kind.FLOAT else as_array(source.value))
+    stand_in = recorder.input(source.value if is_scalar(source.value) else as_array(source.value))
     source.var = stand_in._data
     if source.kind is Kind.FLOAT:
         stand_in.__class__ = _FloatStandIn
@@ -216,7 +223,8 @@ def _result(recorder: Recorder, leaf: Any) -> Result:
         return Result(Kind.TENSOR, recorder.captures[id(leaf)])
     value = recorder.operand(cell)
     if cell._trace is recorder:
-        return Result(Kind.FLOAT if getattr(value, "weak", False) else Kind.ARRAY, value)
+        kind = Kind.FLOAT if getattr(value, "weak", False) else Kind.ARRAY
+        return Result(kind, value, scalar=is_scalar(leaf))
     if cell._node is not None and cell._node.op is None:
         raise NeedsPlainCall("it returns a new leaf that requires a gradient")
     return Result(Kind.TENSOR, value, cell, recorder.operand(cell._grad))

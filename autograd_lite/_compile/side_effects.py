@@ -15,6 +15,7 @@ from autograd_lite._compile.mentions import library
 from autograd_lite._compile.places import MISSING, Place, same, same_content
 from autograd_lite._compile.reachable import Reachable
 from autograd_lite._graph.mode import SourceLine, user_line
+from autograd_lite._reach import random_state
 from autograd_lite.errors import TraceError
 
 _STATE_FIX = (
@@ -29,13 +30,8 @@ _RANDOM_FIX = (
 
 def _state_access(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
     """Functions that get and set the state of a random generator or an iterator."""
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        return lambda: bits.state, lambda state: setattr(bits, "state", state)
-    if hasattr(generator, "get_state"):
-        return generator.get_state, generator.set_state
-    if hasattr(generator, "getstate"):
-        return generator.getstate, generator.setstate
+    if access := random_state(generator):
+        return access
     frame = getattr(generator, "gi_frame", None)  # an iterator, which cannot be wound back
     return lambda: (operator.length_hint(generator), frame and frame.f_lasti), lambda state: None
 

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from autograd_lite._numpy.building import full_like
 from autograd_lite._numpy.public import public
 from autograd_lite._numpy.reductions import as_dtype
+from autograd_lite._tensor.mutability import is_scalar, mutable
 from autograd_lite._tensor.tensor import Tensor, as_tensor, duplicate
 from autograd_lite.errors import UnsupportedError
 
@@ -19,12 +20,17 @@ def _finished(tensor: Tensor, requires_grad: bool, name: str | None) -> Tensor:
     return tensor if name is None else tensor.named(name)
 
 
+def _is_size(dtype: Any = None) -> bool:
+    """Whether a size stands where the dtype belongs. NumPy would take an np.int64 for its type."""
+    return isinstance(dtype, int | np.generic | np.ndarray | Tensor)
+
+
 def creator(function: Any) -> Callable[..., Tensor]:
     """The public version of a NumPy function that makes a new array."""
     make = public(function)
 
     def create(*args: Any, requires_grad: bool = False, name: Any = None, **kwargs: Any) -> Tensor:
-        if function in (np.zeros, np.ones, np.empty) and len(args) > 1 and type(args[1]) is int:
+        if function in (np.zeros, np.ones, np.empty) and _is_size(*args[1:2]):
             raise UnsupportedError(
                 f"{function.__name__}: the shape is one argument, as in NumPy. "
                 f"Write ag.{function.__name__}({args})."
@@ -51,9 +57,14 @@ def asarray(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     >>> asarray([[t, 0.0], [1.0, -t]]).requires_grad
     True
     """
+    joined = _joined(data, dtype)
+    return mutable(duplicate(joined)) if is_scalar(joined) else joined
+
+
+def _joined(data: Any, dtype: DTypeLike | None) -> Tensor:
     if not _holds_tensor(data):
         return Tensor(data, dtype=dtype)
-    joined = data if isinstance(data, Tensor) else np.stack([asarray(row, dtype) for row in data])
+    joined = data if isinstance(data, Tensor) else np.stack([_joined(row, dtype) for row in data])
     return as_tensor(as_dtype(joined, dtype))
 
 
@@ -68,7 +79,7 @@ def array(
     """
     if not _holds_tensor(data):
         return Tensor(data, requires_grad, name, dtype)
-    return _finished(duplicate(asarray(data, dtype)), requires_grad, name)
+    return _finished(mutable(duplicate(_joined(data, dtype))), requires_grad, name)
 
 
 def full(
@@ -80,5 +91,5 @@ def full(
     >>> full(2, 7.0)
     Tensor([7., 7.])
     """
-    value = asarray(fill_value, dtype)
-    return _finished(duplicate(full_like(value, value, shape=shape)), requires_grad, name)
+    value = _joined(fill_value, dtype)
+    return _finished(mutable(duplicate(full_like(value, value, shape=shape))), requires_grad, name)

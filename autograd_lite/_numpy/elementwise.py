@@ -10,6 +10,7 @@ from autograd_lite._ops import mathematics, special
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Op, Value, dtype_of
+from autograd_lite._tensor.mutability import mutable_like
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import SCALARS, Tensor, as_array, as_value, duplicate
 from autograd_lite.errors import UnsupportedError
@@ -171,13 +172,13 @@ def _astype(
     dtype = as_array(np.empty(0, dtype)).dtype
     check_cast("astype", x.dtype, dtype, casting)
     if x.dtype == dtype:
-        return duplicate(x) if copy else x
-    return x != 0 if dtype.kind == "b" else cast(x, dtype)
+        return mutable_like(x, duplicate(x)) if copy else x
+    return mutable_like(x, x != 0 if dtype.kind == "b" else cast(x, dtype))
 
 
 @implements(np.copy)
 def _copy(a: Value, order: str = "K", subok: bool = False) -> Value:
-    return duplicate(a)
+    return mutable_like(a, duplicate(a))
 
 
 @composes(np.isclose)

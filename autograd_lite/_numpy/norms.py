@@ -14,11 +14,14 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.op import Value
 from autograd_lite._ops.reductions import reduced_shape
+from autograd_lite._tensor.precision import widened
 from autograd_lite.errors import ShapeError
 
 
 @composes(np.linalg.vector_norm)
 def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Value:
+    if x.dtype == np.float16:
+        return cast(vector_norm(widened(x), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
     if isinstance(ord, str):
         raise ValueError(f"norm: ord={ord!r} is not a norm of vectors.")
     x, axes, keepdims = cast(x, floating_dtype(x)), as_axes(axis, x.ndim), bool(keepdims)

@@ -42,7 +42,7 @@ def axes_last(a: Value, axes: tuple[int, ...]) -> Value:
         return a
     kept = [i for i in range(a.ndim) if i not in axes]
     shape = (*[a.shape[i] for i in kept], math.prod(a.shape[i] for i in axes))
-    return (a.transpose(*kept, *axes) if kept else a).reshape(shape)
+    return (a.transpose((*kept, *axes)) if kept else a).reshape(shape)
 
 
 def as_dtype(a: Any, dtype: Any) -> Value:

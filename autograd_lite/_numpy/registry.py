@@ -55,7 +55,8 @@ def unlinked(result: Any, arguments: Sequence[Any]) -> Any:
         for argument in arguments:
             if argument is result:
                 return duplicate(result)
-        result._view = None  # arrays never change, so sharing one is as good as copying it
+        # Arrays never change, so sharing one is as good as copying it.
+        result._view = result._mutability = None
     elif isinstance(result, tuple):
         parts = [unlinked(part, arguments) for part in result]
         return getattr(result, "_make", tuple)(parts)

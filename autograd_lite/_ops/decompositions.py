@@ -4,11 +4,21 @@ The rules are the textbook's, which are written for conjugated gradients. So eac
 gradients that it gets, and its result.
 """
 
+import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import cast, imag, where, zero_wins
+from autograd_lite._ops.elementwise import (
+    cast,
+    imag,
+    maximum,
+    require,
+    stop_gradient,
+    where,
+    zero_wins,
+)
 from autograd_lite._ops.linalg import adjoint, conj, identity, lower_inv, real_dtype, solve, stacked
 from autograd_lite._ops.op import Shape, Value, dtype_of
 from autograd_lite._ops.scans import like_operand
@@ -40,16 +50,47 @@ def _cholesky_rule(g: Value, out: Value) -> Value:
 cholesky = stacked("cholesky", np.linalg.cholesky, _cholesky_rule, infer=like_operand)
 
 
-def _check_free_of_choice(name: str, change: Value, g: Sequence[Value]) -> None:
-    """Raise if the result changes along a choice of basis that LAPACK makes as it likes."""
-    if isinstance(change, np.ndarray) and all(isinstance(part, np.ndarray) for part in g):
-        scale = max(np.abs(part).max(initial=0) for part in g)
-        if np.abs(change).max(initial=0) > scale * np.finfo(change.dtype).eps ** 0.4:
-            raise GradientError(
-                f"{name}: the result depends on an arbitrary choice (the phase of a complex "
-                "vector, or the basis of the extra columns of a full decomposition), so it has no "
-                'gradient. Use full_matrices=False or mode="reduced", and magnitudes or projectors.'
-            )
+class _DependsOnChoice(NamedTuple):
+    name: str
+
+    def __call__(self, _: np.ndarray) -> GradientError:
+        return GradientError(
+            f"{self.name}: the result depends on an arbitrary choice (the phase of a complex "
+            "vector, or the basis of the extra columns of a full decomposition), so it has no "
+            'gradient. Use full_matrices=False or mode="reduced", and magnitudes or projectors.'
+        )
+
+
+def require_free_of_choice(name: str, change: Value, scales: Sequence[Value]) -> None:
+    """Raise unless the `change` that another choice makes is only a rounding error of `scales`."""
+    if change.size:
+        scale = functools.reduce(maximum, [abs(stop_gradient(x)).max() for x in scales if x.size])
+        large = abs(stop_gradient(change)).max() > scale * np.finfo(change.dtype).eps ** 0.4
+        require(large, ~large, error=_DependsOnChoice(name))
+
+
+def _turned(basis: Value, count: int, phases: bool) -> Value:
+    """A turn of the columns after `count` among themselves, and with `phases` of each phase."""
+    size, is_complex = basis.shape[-1], basis.dtype.kind == "c"
+    if size - count < 2 - is_complex and not phases:
+        return None
+    noise = np.cos(np.arange(1.0, size * size + 1) ** 2).reshape(size, size)  # no pattern to cancel
+    turn = noise - noise.T + (1j * (noise + noise.T) if is_complex else 0)
+    turn[:count] = turn[:, :count] = 0
+    if phases:
+        turn[range(count), range(count)] = 1j * np.sqrt(np.arange(2.0, count + 2))
+    return basis @ turn.astype(basis.dtype)
+
+
+def _qr_gauge(out: Value) -> list[Value] | None:
+    change = _turned(out[0], min(out[1].shape[-2:]), phases=False)
+    return None if change is None else [change, None]
+
+
+def _svd_gauge(out: Value) -> list[Value] | None:
+    count, phases = out[1].shape[-1], out[0].dtype.kind == "c"
+    u, v = (_turned(basis, count, phases) for basis in (out[0], adjoint(out[2])))
+    return None if u is None and v is None else [u, None, None if v is None else adjoint(v)]
 
 
 def _essential(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Value]:
@@ -57,8 +98,9 @@ def _essential(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Va
     if basis.shape[-1] == count:
         return basis, g
     first, extra, g_extra = basis[..., :count], basis[..., count:], g[..., count:]
-    turn = adjoint(extra) @ g_extra
-    _check_free_of_choice(name, turn - adjoint(turn), [g_extra])
+    if extra.shape[-1] > 1 or basis.dtype.kind == "c":
+        turn = adjoint(extra) @ g_extra
+        require_free_of_choice(name, turn - adjoint(turn), [g_extra])
     return first, g[..., :count] - extra @ (adjoint(g_extra) @ first)
 
 
@@ -87,6 +129,7 @@ qr = stacked(
     _qr_rule,
     multiple=True,
     infer=_infer_qr,
+    gauge=_qr_gauge,
 )
 
 
@@ -188,7 +231,7 @@ def _svd_rule(g: Value, out: Value) -> Value:
     used, eye = _used(gu) | _used(gv), identity(u)
     inner = _over_gaps(turn_u * _row(s) + s[..., None] * turn_v, s * s, used) + _row(g[1]) * eye
     if u.dtype.kind == "c":
-        _check_free_of_choice("svd", (turn_u + turn_v) * eye, [gu, gv])
+        require_free_of_choice("svd", (turn_u + turn_v) * eye, [gu, gv])
         inner = inner + zero_wins(used, (turn_u - turn_v) * eye / (4 * _row(s)))
     left = u @ inner
     if u.shape[-2] > count:
@@ -219,6 +262,7 @@ svd = stacked(
     _svd_rule,
     multiple=True,
     infer=_infer_svd,
+    gauge=_svd_gauge,
 )
 svdvals = stacked(
     "svdvals",

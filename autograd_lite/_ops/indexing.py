@@ -125,9 +125,19 @@ def _add_at(g: np.ndarray, index: np.ndarray, axis: int) -> Callable[[np.ndarray
             places = np.arange(math.prod(total.shape[:axis]))[:, None] * size + places
         if inner != 1:
             places = places[..., None] * inner + np.arange(inner)
-        np.add.at(total.reshape(-1), places.ravel(), np.ravel(g))
+        _add_flat(total, places, g)
 
     return add
+
+
+def _add_flat(total: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
+    """Add to the C-ordered `total` at positions in its flattened form."""
+    wide = (
+        total.astype(np.float32) if total.dtype == np.float16 else total
+    )  # there 2048 + 1 is 2048
+    np.add.at(wide.reshape(-1), places.ravel(), np.ravel(values))
+    if wide is not total:
+        total[...] = wide
 
 
 def _batch_take(mapped: list[bool], x: Value, index: Value, axis: int) -> Value:
@@ -202,7 +212,7 @@ def _flat_places(shape: Shape, index: np.ndarray, axis: int) -> np.ndarray:
 
 def _add_along(x: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.ndarray:
     total = np.zeros((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
-    np.add.at(total.reshape(-1), _flat_places(total.shape, index, axis).ravel(), x.ravel())
+    _add_flat(total, _flat_places(total.shape, index, axis), x)
     return total
 
 

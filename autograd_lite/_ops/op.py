@@ -123,6 +123,8 @@ class Op:
         hint: `hint(*shapes, **options)` says what is wrong with shapes that `forward` refused.
         accumulate: A `Rule` function `(g, ...)` that returns `add(total)`, which adds the first
             operand's gradient to an array in place, for gradients that are mostly zeros.
+        gauge: `gauge(out)` gives a change of the outputs that would be just as right, because
+            `forward` chose among equal answers; or None. No derivative may depend on it.
         composite: `forward` is itself written with primitives, so it can run on tensors.
         multiple: `forward` returns a tuple; `g` and `out` are tuples, `infer` returns a list.
         view: NumPy would return a view of the first operand.
@@ -148,6 +150,7 @@ class Op:
         batch_shared: Callable[..., Value] | None = None,
         hint: Callable[..., str | None] | None = None,
         accumulate: Callable[..., Callable[[np.ndarray], None]] | None = None,
+        gauge: Callable[[Any], Sequence[Value] | None] | None = None,
         composite: bool = False,
         multiple: bool = False,
         view: bool = False,
@@ -168,6 +171,7 @@ class Op:
         self.batch = batch
         self.batch_shared = batch_shared
         self.hint = hint or (_broadcast_hint if family is ELEMENTWISE else None)
+        self.gauge = gauge
         self.composite = composite
         self.multiple = multiple
         self.view = view

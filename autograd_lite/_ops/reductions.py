@@ -17,9 +17,15 @@ def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
     return tuple([size for i, size in enumerate(shape) if i not in axis])
 
 
+def _sum(x: Value, axis: tuple[int, ...], keepdims: Any) -> Value:
+    if type(x) is np.ndarray and x.dtype.type is np.float16:  # where 2048 + 1 is 2048
+        return np.add.reduce(x, axis, np.float32, keepdims=keepdims).astype(np.float16)
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
 sum_ = Op(
     "sum",
-    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    _sum,
     REDUCTION,
     [lambda g, x_shape: broadcast_to(g, shape=x_shape)],
 )
@@ -27,7 +33,7 @@ sum_ = Op(
 
 def _share_among_ties(g: Value, x: Value, out: Value, axis: tuple[int, ...]) -> Value:
     winners = (x == out) | isnan(x)
-    count = sum_(cast(winners, g.dtype), axis=axis, keepdims=True)
+    count = sum_(cast(winners, np.promote_types(g.dtype, np.float32)), axis=axis, keepdims=True)
     return where(winners, g / count, 0)
 
 

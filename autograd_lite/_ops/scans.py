@@ -139,7 +139,7 @@ def _prod_rule(g: Value, x: Value, out: Value, axis: Axes) -> Value:
     if (terms := _divisible(g, out)) is not None:
         return divide(terms, x)
     kept = [i for i in range(x.ndim) if i not in axis]
-    moved = x.transpose(*kept, *axis)
+    moved = x.transpose((*kept, *axis))
     rows = moved.reshape(*moved.shape[: len(kept)], math.prod(moved.shape[len(kept) :]))
     others = product_of_others(rows).reshape(moved.shape)
     return g * others.transpose(inverse_permutation((*kept, *axis)))

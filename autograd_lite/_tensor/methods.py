@@ -10,6 +10,8 @@ import numpy as np
 
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.op import Interceptor, Op, Options, Shape
+from autograd_lite._tensor.foreign import PLAIN, operate, overrides
+from autograd_lite._tensor.mutability import GIVE_ARRAYS, Mutability, is_scalar, mutable
 from autograd_lite._tensor.overrides import OVERRIDES, call_override
 from autograd_lite.errors import ShapeError, UnsupportedError
 
@@ -25,16 +27,37 @@ def _unary(op: Op) -> Callable[[Any], Tensor]:
     return lambda self: self._intercept(op, (self,), _NO_OPTIONS)
 
 
-def _binary(op: Op) -> Binary:
-    return lambda self, other: self._intercept(op, (self, other), _NO_OPTIONS)
+def _binary(op: Op, ufunc: np.ufunc | None = None) -> tuple[Binary, Binary]:
+    """An operator, and its reflection."""
+    general, reflected_general = _binary_ufunc(ufunc or op.forward)
+
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(other, Interceptor) or type(other) in PLAIN:
+            return self._intercept(op, (self, other), _NO_OPTIONS)
+        return general(self, other)
+
+    def reflected(self: Any, other: Any) -> Any:
+        if type(other) in PLAIN:
+            return self._intercept(op, (other, self), _NO_OPTIONS)
+        return reflected_general(self, other)
+
+    return method, reflected
 
 
-def _reflected(op: Op) -> Binary:
-    return lambda self, other: self._intercept(op, (other, self), _NO_OPTIONS)
+def _binary_ufunc(ufunc: Any) -> tuple[Binary, Binary]:
+    """The same, for an operand of any type."""
 
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(other, Interceptor) or type(other) in PLAIN:
+            return OVERRIDES[ufunc](self, other)
+        return operate(ufunc, self, other, reflected=False)
 
-def _reflected_function(function: Any) -> Binary:
-    return lambda self, other: call_override(function, (other, self), _NO_OPTIONS)
+    def reflected(self: Any, other: Any) -> Any:
+        if type(other) in PLAIN:
+            return OVERRIDES[ufunc](other, self)
+        return operate(ufunc, self, other, reflected=True)
+
+    return method, reflected
 
 
 def _method(function: Any) -> Callable[..., Tensor]:
@@ -46,8 +69,12 @@ def _method(function: Any) -> Callable[..., Tensor]:
     return method
 
 
-def _in_place(function: Callable[[Any, Any], Any], symbol: str) -> Binary:
+def _in_place(function: Callable[[Any, Any], Any], ufunc: np.ufunc, symbol: str) -> Binary:
     def method(self: Any, other: Any) -> Any:
+        if not self._data.ndim and is_scalar(self):
+            return function(self, other)
+        if type(other) not in PLAIN and overrides(type(other), "__array_ufunc__"):
+            return ufunc(self, other, out=self)
         result = function(self, other)
         if result.shape != self.shape:
             raise ShapeError(
@@ -88,11 +115,18 @@ def _packed(arguments: tuple[Any, ...]) -> Any:
     return arguments[0] if len(arguments) == 1 else arguments
 
 
+class _NoLength(ShapeError, TypeError):
+    """A `TypeError` is how Python and `np.iterable` learn that a value is no sequence."""
+
+
 class ArrayMethods(Interceptor):
     """Everything here is a primitive or a NumPy function under another spelling."""
 
-    __slots__ = ("_data",)
+    __slots__ = ("_data", "_mutability")
     _data: Any
+    _mutability: Mutability | None
+
+    __pandas_priority__ = 5000  # above a DataFrame's, so that `frame - tensor` is left to us
 
     @property
     def shape(self) -> Shape:
@@ -121,7 +155,7 @@ class ArrayMethods(Interceptor):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise ShapeError("len: a 0-d tensor has no length. Use .item() for its value.")
+            raise _NoLength("len: a 0-d tensor has no length. Use .item() for its value.")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
@@ -134,9 +168,20 @@ class ArrayMethods(Interceptor):
         return OVERRIDES[operator.getitem](self, key)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call_override(function, args, kwargs)
+        for kind in types:
+            if not issubclass(kind, Interceptor) and overrides(kind, "__array_function__"):
+                return NotImplemented
+        result = call_override(function, args, kwargs)
+        return (
+            mutable(result)
+            if function in GIVE_ARRAYS and isinstance(result, Interceptor)
+            else result
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        for x in (*inputs, *kwargs.get("out", ())) if kwargs else inputs:
+            if x is not self and type(x) not in PLAIN and overrides(type(x), "__array_ufunc__"):
+                return NotImplemented
         if method == "__call__" and not kwargs and (function := OVERRIDES.get(ufunc)):
             if type(function) is Op:
                 return self._intercept(function, inputs, _NO_OPTIONS)
@@ -144,33 +189,39 @@ class ArrayMethods(Interceptor):
         return OVERRIDES[np.ufunc](ufunc, method, *inputs, **kwargs)
 
     __neg__, __abs__, __invert__ = _unary(ew.negative), _unary(ew.absolute), _unary(ew.invert)
-    __pos__ = _method(np.copy)
-    __add__, __radd__ = _binary(ew.add), _reflected(ew.add)
-    __sub__, __rsub__ = _binary(ew.subtract), _reflected(ew.subtract)
-    __mul__, __rmul__ = _binary(ew.multiply), _reflected(ew.multiply)
-    __truediv__, __rtruediv__ = _binary(ew.divide), _reflected(ew.divide)
-    __pow__, __rpow__ = _binary(ew.power), _reflected(ew.power)
-    __and__, __rand__ = _binary(ew.bitwise_and), _reflected(ew.bitwise_and)
-    __or__, __ror__ = _binary(ew.bitwise_or), _reflected(ew.bitwise_or)
-    __xor__, __rxor__ = _binary(ew.bitwise_xor), _reflected(ew.bitwise_xor)
-    __lshift__, __rlshift__ = _binary(ew.left_shift), _reflected(ew.left_shift)
-    __rshift__, __rrshift__ = _binary(ew.right_shift), _reflected(ew.right_shift)
-    __matmul__, __rmatmul__ = _method(np.matmul), _reflected_function(np.matmul)
-    __floordiv__, __rfloordiv__ = _method(np.floor_divide), _reflected_function(np.floor_divide)
-    __mod__, __rmod__ = _method(np.remainder), _reflected_function(np.remainder)
-    __divmod__, __rdivmod__ = _method(np.divmod), _reflected_function(np.divmod)
-    __lt__, __le__ = _binary(ew.less), _binary(ew.less_equal)
-    __gt__, __ge__ = _binary(ew.greater), _binary(ew.greater_equal)
-    __eq__, __ne__ = _binary(ew.equal), _binary(ew.not_equal)  # type: ignore[assignment]
+    __pos__ = _method(np.positive)
+    __add__, __radd__ = _binary(ew.add)
+    __sub__, __rsub__ = _binary(ew.subtract)
+    __mul__, __rmul__ = _binary(ew.multiply)
+    __truediv__, __rtruediv__ = _binary(ew.divide)
+    __pow__, __rpow__ = _binary(ew.power, np.power)
+    __and__, __rand__ = _binary(ew.bitwise_and)
+    __or__, __ror__ = _binary(ew.bitwise_or)
+    __xor__, __rxor__ = _binary(ew.bitwise_xor)
+    __lshift__, __rlshift__ = _binary(ew.left_shift)
+    __rshift__, __rrshift__ = _binary(ew.right_shift)
+    __matmul__, __rmatmul__ = _binary_ufunc(np.matmul)
+    __floordiv__, __rfloordiv__ = _binary_ufunc(np.floor_divide)
+    __mod__, __rmod__ = _binary_ufunc(np.remainder)
+    __divmod__, __rdivmod__ = _binary_ufunc(np.divmod)
+    __lt__, __le__ = _binary(ew.less)[0], _binary(ew.less_equal)[0]
+    __gt__, __ge__ = _binary(ew.greater)[0], _binary(ew.greater_equal)[0]
+    __eq__, __ne__ = _binary(ew.equal)[0], _binary(ew.not_equal)[0]  # type: ignore[assignment]
     __hash__ = object.__hash__
 
-    __iadd__, __isub__ = _in_place(operator.add, "+"), _in_place(operator.sub, "-")
-    __imul__, __itruediv__ = _in_place(operator.mul, "*"), _in_place(operator.truediv, "/")
-    __ipow__, __imatmul__ = _in_place(operator.pow, "**"), _in_place(operator.matmul, "@")
-    __ifloordiv__, __imod__ = _in_place(operator.floordiv, "//"), _in_place(operator.mod, "%")
-    __iand__, __ior__ = _in_place(operator.and_, "&"), _in_place(operator.or_, "|")
-    __ixor__ = _in_place(operator.xor, "^")
-    __ilshift__, __irshift__ = _in_place(operator.lshift, "<<"), _in_place(operator.rshift, ">>")
+    __iadd__ = _in_place(operator.add, np.add, "+")
+    __isub__ = _in_place(operator.sub, np.subtract, "-")
+    __imul__ = _in_place(operator.mul, np.multiply, "*")
+    __itruediv__ = _in_place(operator.truediv, np.divide, "/")
+    __ipow__ = _in_place(operator.pow, np.power, "**")
+    __imatmul__ = _in_place(operator.matmul, np.matmul, "@")
+    __ifloordiv__ = _in_place(operator.floordiv, np.floor_divide, "//")
+    __imod__ = _in_place(operator.mod, np.remainder, "%")
+    __iand__ = _in_place(operator.and_, np.bitwise_and, "&")
+    __ior__ = _in_place(operator.or_, np.bitwise_or, "|")
+    __ixor__ = _in_place(operator.xor, np.bitwise_xor, "^")
+    __ilshift__ = _in_place(operator.lshift, np.left_shift, "<<")
+    __irshift__ = _in_place(operator.rshift, np.right_shift, ">>")
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     max, min, std, var = _method(np.max), _method(np.min), _method(np.std), _method(np.var)
@@ -200,6 +251,11 @@ class ArrayMethods(Interceptor):
 
     def transpose(self, *axes: Any) -> Tensor:
         """As `numpy.ndarray.transpose`: `axes` lists all the axes in their new order."""
+        if len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1) and self.ndim == 2:
+            raise UnsupportedError(
+                f"transpose{axes} leaves a matrix as it is in NumPy, but exchanges its axes in "
+                f"PyTorch. Write x.T or x.swapaxes{axes} to exchange them, or x.transpose({axes})."
+            )
         return OVERRIDES[np.transpose](self, _packed(axes) if axes else None)
 
     def flatten(self, order: str = "C") -> Tensor:

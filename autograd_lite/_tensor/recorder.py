@@ -5,7 +5,7 @@ is known already. So the tape, the transforms and the backward pass run as ever,
 would have computed lands in the program.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from autograd_lite._graph.node import Node
 from autograd_lite._graph.program import Instruction, Program, Var, infer
 from autograd_lite._ops.elementwise import astype
 from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.mutability import mutable, mutable_like
 from autograd_lite._tensor.tensor import TAPE, UNREAD, Tensor, Trace, wrap
 from autograd_lite.errors import GradientError, LimitError, TraceError
 
@@ -52,6 +53,7 @@ class Recorder(Trace):
         self.expand = expand
         self.program = Program()
         self.captures: dict[int, Capture] = {}  # by the id of the tensor
+        self.settings: set[Callable[[], Any]] = set()  # each reads something that it depends on
         self._by_shadow: dict[int, Capture] = {}
         self._views: dict[int, tuple[Tensor, Tensor]] = {}
         self._examples: dict[Var, Value] = {}
@@ -72,7 +74,7 @@ class Recorder(Trace):
         var = Var(np.shape(example), np.result_type(example), weak)
         self.program.inputs.append(var)
         self._examples[var] = example
-        return self.tensor(var)
+        return mutable_like(example, self.tensor(var))
 
     def operand(self, value: Value) -> Any:
         """How the program refers to an untracked value: by a `Var`, or as a constant."""
@@ -99,11 +101,12 @@ class Recorder(Trace):
         if follow_view and view is not None and not view.is_copy():
             if id(tensor) not in self._views:
                 stale = TAPE.tensor(self.tensor(tensor._data))
-                stale._view = view._replace(seen=None)
+                stale._view, stale._mutability = view._replace(seen=None), tensor._mutability
                 self._views[id(tensor)] = tensor, stale
             return self._views[id(tensor)][1]
         shadow = TAPE.tensor(self.input(tensor._data))
         shadow._name, shadow._layout, shadow._grad = tensor._name, tensor._layout, UNREAD
+        shadow._mutability = tensor._mutability
         shadow._adopt(tensor._node and Node(tensor.shape, tensor.dtype))
         capture = Capture(tensor, shadow, shadow._data._data, shadow._node)
         self.captures[id(tensor)] = self._by_shadow[id(shadow)] = capture
@@ -117,7 +120,7 @@ class Recorder(Trace):
             return None
         grad = self.input(capture.tensor._grad._data)
         capture.grad_var = grad._data
-        return wrap(grad)
+        return mutable(wrap(grad))
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         values = [x._data if isinstance(x, Tensor) else _constant(x) for x in operands]

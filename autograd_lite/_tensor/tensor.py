@@ -24,7 +24,16 @@ from autograd_lite._ops.elementwise import astype, cast, overwrite, stop_gradien
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
 from autograd_lite._ops.shapes import concatenate, reshape, split, split_slices
+from autograd_lite._tensor.foreign import PLAIN
 from autograd_lite._tensor.methods import ArrayMethods
+from autograd_lite._tensor.mutability import (
+    ARRAY,
+    ELEMENT,
+    READ_ONLY,
+    is_scalar,
+    mutable,
+    mutable_like,
+)
 from autograd_lite._tensor.overrides import OVERRIDES
 from autograd_lite._tensor.views import View
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
@@ -47,13 +56,12 @@ class Tensor(ArrayMethods):
     array([[3., 4.]])
     """
 
-    __slots__ = ("__weakref__", "_element", "_grad", "_layout", "_name", "_node", "_trace", "_view")
+    __slots__ = ("__weakref__", "_grad", "_layout", "_name", "_node", "_trace", "_view")
     _trace: Trace
     _node: Node | None
     _grad: Tensor | None
     _view: View | None
     _name: str | None
-    _element: bool  # set only on one element read from a tensor, which is a copy
     _layout: str | None  # the layout of the convolution that this came from, to catch a mix-up
 
     def __init__(
@@ -63,6 +71,8 @@ class Tensor(ArrayMethods):
         name: str | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
+        if type(requires_grad) is not bool:
+            _check_flag(data, requires_grad)
         if isinstance(data, Tensor):
             if not requires_grad or data._current()._trace.level > 0:
                 data._refuse_to_drop_gradient("Tensor(t)", "t.copy(), or t.detach() to drop it")
@@ -76,6 +86,7 @@ class Tensor(ArrayMethods):
             data = wrap(array)
         self._data, self._trace, self._layout = data._data, data._trace, None
         self._node = self._grad = self._view = None
+        self._mutability = ARRAY
         self._name = None if name is None else str(name)
         if requires_grad:
             self.requires_grad = True
@@ -193,7 +204,8 @@ class Tensor(ArrayMethods):
         if not self.is_leaf or self._current()._trace.level > 0:
             self._refuse_to_drop_gradient("Copying or pickling", "t.copy() or t.detach()")
         leaf = self.requires_grad and self.is_leaf
-        return _restore, (type(self), self._array(), leaf, self._name)
+        arguments = self.__class__, self._array(), leaf, self._name
+        return _restore, arguments, (None, {"_mutability": None}) if is_scalar(self) else None
 
     @property
     def name(self) -> str | None:
@@ -209,7 +221,7 @@ class Tensor(ArrayMethods):
 
     def detach(self) -> Tensor:
         """The present values, outside the graph. Later writes to either do not reach the other."""
-        return stop_gradient(self)
+        return mutable_like(self, stop_gradient(self))
 
     # Gradients
 
@@ -233,7 +245,7 @@ class Tensor(ArrayMethods):
                 f"a {cell.dtype} tensor cannot have a gradient. Use a float type, "
                 "such as Tensor(data, requires_grad=True, dtype=float)."
             )
-        cell._view = None
+        cell._view, cell._mutability = None, ARRAY  # a leaf is there to be updated
         cell._adopt(Node(cell.shape, cell.dtype) if wanted else None)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
@@ -262,7 +274,7 @@ class Tensor(ArrayMethods):
             value = as_tensor(value).detach()
             if value.shape != self.shape:
                 raise ShapeError(f"grad: shape {value.shape} is not its owner's, {self.shape}.")
-            value = cast(value, self.dtype)
+            value = mutable(cast(value, self.dtype))
         (self if mode.recorder is None else self._current())._grad = value
 
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
@@ -298,7 +310,8 @@ class Tensor(ArrayMethods):
         for node, g in backward([(cell._node, seed)], _is_held, retain_graph).items():
             if (owner := node.owner()) is not None:
                 earlier = owner.grad
-                owner._grad = wrap(g if earlier is None else earlier._current()._data + g)
+                total = owner._grad = wrap(g if earlier is None else earlier._current()._data + g)
+                total._mutability = ARRAY
 
     # Writing
 
@@ -315,6 +328,12 @@ class Tensor(ArrayMethods):
         """Take over a value of this shape and dtype that nothing else refers to."""
         cell, fresh = self._current(), wrap(fresh)._current()
         view, node = cell._view, cell._node
+        if cell._mutability is READ_ONLY:
+            raise UnsupportedError(
+                "a state_dict is a read-only snapshot, so this write would not reach the model. "
+                "Write to the parameter, or put a new value in the dict, as in "
+                "state[key] = state[key] * 0.5, and call load_state_dict(state)."
+            )
         if view is not None and not view.is_copy():
             with setting(paused=max(view.paused, mode.paused)):
                 fresh = fresh if view.paused < 0 else duplicate(fresh)  # drops what is paused
@@ -341,10 +360,10 @@ class Tensor(ArrayMethods):
             cell._view = None
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if hasattr(self, "_element") and not (self.is_leaf and self.requires_grad):
+        if self._mutability is ELEMENT:
             raise UnsupportedError(
                 "a single element, as x[i] gives, is a copy, so this write would not reach x. "
-                "Write x[i] = value or x.data[i] = value, or take a .copy() of the element."
+                "Write x[i] = value or x.data[i] = value, or use ag.array(x[i])."
             )
         if self.dtype.kind not in "fc" and isinstance(value, Tensor):
             value._refuse_to_drop_gradient(f"Writing into a {self.dtype} tensor", "a float target")
@@ -365,7 +384,7 @@ class Tensor(ArrayMethods):
     @property
     def data(self) -> Tensor:
         """An untracked view: writing to it changes this tensor without recording."""
-        alias, cell = self.detach(), self._current()
+        alias, cell = mutable(self.detach()), self._current()
         view = cell._view or View(cell, cell._data, None, 0)
         alias._view = view._replace(paused=next_level())
         return alias
@@ -375,6 +394,16 @@ class Tensor(ArrayMethods):
         if np.shape(value) != self.shape:
             raise ShapeError(f"data: shape {np.shape(value)} is not the tensor's, {self.shape}.")
         self.assign(value)
+
+
+def _check_flag(data: Any, requires_grad: Any) -> None:
+    if isinstance(requires_grad, np.bool_ | None):
+        return
+    if isinstance(data, int | np.integer) or requires_grad not in (0, 1):
+        raise UnsupportedError(
+            f"Tensor: the second argument is requires_grad, True or False, not {requires_grad!r}. "
+            "For a shape write ag.zeros((rows, columns)), and for a type pass dtype=."
+        )
 
 
 def _is_held(node: Node) -> bool:
@@ -394,7 +423,7 @@ class Trace:
     finished = False  # its transform has returned
     readable = True  # `lower` works
 
-    def __init__(self, level: int | None = None) -> None:
+    def __init__(self, level: float | None = None) -> None:
         self.level = next_level() if level is None else level
 
     def tensor(self, data: Any, node: Node | None = None) -> Tensor:
@@ -403,7 +432,7 @@ class Trace:
         tensor._data = data
         tensor._trace = self
         tensor._node = node
-        tensor._grad = tensor._view = tensor._name = tensor._layout = None
+        tensor._grad = tensor._view = tensor._name = tensor._layout = tensor._mutability = None
         return tensor
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
@@ -528,7 +557,7 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
             if x._trace is not TAPE or (view is not None and view[0]._data is not view[1]):
                 ordinary = False
             layout = layout or x._layout
-        elif type(x) not in _PLAIN:
+        elif type(x) not in PLAIN:
             ordinary = False
     if not ordinary:
         ready = [_prepared(x) for x in operands]
@@ -546,9 +575,12 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
 
 def _link(view: Tensor, base: Tensor, op: Op, options: Options) -> None:
     """Make `view`, which is `op` applied to `base`, follow and pass on writes."""
-    if op is slice_ and not view._data.shape:  # x[0] of a vector is a copy in NumPy
-        view._element = True
+    if not base._data.ndim and is_scalar(base):  # NumPy makes a new array of a scalar
         return
+    if not view._data.ndim:
+        view._mutability = ELEMENT if op is slice_ else ARRAY
+        if op is slice_:  # x[0] of a vector is a copy in NumPy
+            return
     paused = mode.paused
     root, seen, path, before = base._view or (base, base._data, None, paused)
     if path and path[1] is reshape and base._view.is_copy():  # type: ignore[union-attr]
@@ -564,11 +596,10 @@ def _prepared(operand: Value) -> Value:
     if isinstance(operand, Tensor):
         return operand._current()
     return (
-        operand if type(operand) in _PLAIN or isinstance(operand, np.generic) else as_array(operand)
+        operand if type(operand) in PLAIN or isinstance(operand, np.generic) else as_array(operand)
     )
 
 
-_PLAIN = frozenset((ndarray, *SCALARS, np.float32, np.float64))
 _LEVEL = operator.attrgetter("level")
 _new_view = tuple.__new__
 Tensor._intercept = staticmethod(apply)  # type: ignore[method-assign]
@@ -600,7 +631,9 @@ def as_tensor(value: Any) -> Tensor:
     """A tensor as it is, or a copy of anything else."""
     if isinstance(value, Tensor):
         return value if value._trace.level >= 0 else wrap(value)
-    return Tensor(value)
+    tensor = Tensor(value)
+    tensor._mutability = None
+    return mutable_like(value, tensor)
 
 
 def as_value(value: Any) -> Value:

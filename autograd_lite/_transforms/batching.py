@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from autograd_lite._graph.mode import mode, setting, user_line
 from autograd_lite._ops.batching import align, move_axis
 from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value, shape_of
 from autograd_lite._ops.shapes import broadcast_to
+from autograd_lite._tensor.mutability import mutable_like
 from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
 from autograd_lite._transforms.boundary import (
     Function,
     all_plain,
     carries_gradient,
     enter,
+    flatten_data,
     is_numeric,
     is_weak,
     leave_all,
@@ -29,7 +31,8 @@ from autograd_lite._transforms.boundary import (
     running,
     standing_for,
 )
-from autograd_lite._tree import flatten, subtrees, unflatten
+from autograd_lite._transforms.draws import Draws
+from autograd_lite._tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite.errors import ShapeError, TraceError, UnsupportedError
 
 
@@ -52,6 +55,7 @@ class Batch(Trace):
     def __init__(self, count: int) -> None:
         super().__init__()
         self.count = count
+        self.draws: Draws | None = None
 
     def example(self, stack: Value) -> Tensor:
         """The tensor that stands for each entry of `stack`."""
@@ -92,8 +96,13 @@ class Batch(Trace):
             )
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        per_example = self.draws if op.effectful and op.batch_shared else None  # a custom_op
         try:
+            if per_example:
+                per_example.refuse()
             out = self._batched(op, operands, options)
+            if per_example:
+                per_example.allow()
         except ValueError:
             op.check_shapes(operands, options)  # to speak of one example's shapes
             raise
@@ -143,19 +152,26 @@ def map_leaves(f: Function, count: int, values: Sequence[Value], mapped: Sequenc
         return [None if y is None else trace.stack(snapshot(y)) for y in results]
 
 
-def _axis_per_leaf(name: str, axes: Any, tree: Any) -> list[int | None]:
-    """Spread `axes`, which may stop short of the leaves of `tree`, over those leaves."""
-    choices, structure = flatten(axes)
+def _parts_by_axis(name: str, axes: Any, tree: Any) -> tuple[list[tuple[Any, Any]], Structure]:
+    """Each axis with its part of `tree`, and the structure of `axes`."""
+    choices, structure = flatten(axes, field_names)
     try:
         parts = subtrees(structure, tree)
     except ValueError as mismatch:
         raise ShapeError(f"vmap: {name}={axes} does not fit: {mismatch}.") from None
     if not all(axis is None or isinstance(axis, int | np.integer) for axis in choices):
         raise UnsupportedError(f"vmap: {name} must hold integers and None, not {axes!r}.")
-    pairs = zip(choices, parts, strict=True)
-    spread = [unflatten(flatten(part)[1], itertools.repeat(axis)) for axis, part in pairs]
+    return list(zip(choices, parts, strict=True)), structure
+
+
+def _axis_per_leaf(name: str, axes: Any, tree: Any, whole: Collection[int] = ()) -> list[Any]:
+    """Spread `axes`, which may stop short of the leaves of `tree`, over those leaves."""
+    pairs, structure = _parts_by_axis(name, axes, tree)
+    spread = [
+        unflatten(flatten_data(part, whole)[1], itertools.repeat(axis)) for axis, part in pairs
+    ]
     # Dicts were matched by key, so read the axes back in the order of the tree's own leaves.
-    return subtrees(flatten(tree)[1], unflatten(structure, spread))
+    return subtrees(flatten_data(tree, whole)[1], unflatten(structure, spread))
 
 
 def _stacked_argument(leaf: Any, axis: int) -> Value:
@@ -171,7 +187,15 @@ def _stacked_argument(leaf: Any, axis: int) -> Value:
 
 def _shared_argument(leaf: Any) -> Any:
     """An array becomes a tensor, which a mapped index can index."""
-    return wrap(enter(leaf)) if type(leaf) is np.ndarray and is_numeric(leaf) else leaf
+    if type(leaf) is np.ndarray and is_numeric(leaf):
+        return mutable_like(leaf, wrap(enter(leaf)))
+    return leaf
+
+
+def _original_if_same(original: Any, copy: Any) -> Any:
+    """A shared container that holds nothing to convert goes in itself, so that changes reach it."""
+    same = all(map(operator.is_, flatten(original)[0], flatten(copy)[0]))
+    return original if same else copy
 
 
 def _common_count(stacks: Sequence[Value]) -> int:
@@ -204,10 +228,13 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     (5,)
     """
 
-    @standing_for(f, "vmap")
+    @standing_for(vmap, f, in_axes, out_axes)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs))
-        axes = _axis_per_leaf("in_axes", in_axes, args) + [0] * len(flatten(kwargs)[0])
+        parts = _parts_by_axis("in_axes", in_axes, args)[0]
+        shared = {id(leaf) for axis, part in parts if axis is None for leaf in flatten(part)[0]}
+        leaves, structure = flatten_data((args, kwargs), shared)
+        axes = _axis_per_leaf("in_axes", in_axes, args, shared)
+        axes += [0] * (len(leaves) - len(axes))
         stacks = {
             i: _stacked_argument(leaf, axis)
             for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True))
@@ -218,9 +245,11 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
                 trace.example(stacks[i]) if i in stacks else _shared_argument(leaf)
                 for i, leaf in enumerate(leaves)
             ]
-            args, kwargs = unflatten(structure, arguments)
+            given, kwargs = unflatten(structure, arguments)
+            trace.draws = Draws(f, [part for axis, part in parts if axis is None])
             with setting(key_filters=(*mode.key_filters, trace.vary)):
-                out = f(*args, **kwargs)
+                out = f(*map(_original_if_same, args, given), **kwargs)
+            trace.draws.refuse()
             results, out_structure = results_of("vmap", out)
             pairs = zip(results, _axis_per_leaf("out_axes", out_axes, out), strict=True)
             outputs = [_placed(trace, result, axis) for result, axis in pairs]

@@ -5,8 +5,10 @@ What it hands out is new too, so no write by the caller can reach a graph.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,21 +17,70 @@ from autograd_lite._graph.mode import mode
 from autograd_lite._graph.program import Var
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.mutability import mutable
 from autograd_lite._tensor.tensor import TAPE, Tensor, Trace, as_array, duplicate, snapshot, wrap
-from autograd_lite._tree import Structure, flatten, subtrees, unflatten
+from autograd_lite._tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 Function = Callable[..., Any]
 T = TypeVar("T", bound=Trace)
 
 
-def standing_for(f: Function, name: str) -> Callable[[Function], Function]:
-    """A decorator for the function that transform `name` makes of `f`."""
+class Transformed:
+    """The function `transform(f, *options)`, which unlike a closure can be pickled."""
+
+    def __init__(self, transform: Function, f: Function, options: Any, call: Function) -> None:
+        functools.update_wrapper(self, f, updated=())  # a module's attributes must not be copied
+        self._recipe, self._call = (transform, (f, *options)), call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return global_name(self) or self._recipe
+
+    def __repr__(self) -> str:
+        transform, (f, *_) = self._recipe
+        return f"{transform.__name__}({f!r})"
+
+
+def standing_for(transform: Function, f: Function, *options: Any) -> Callable[[Function], Function]:
+    """A decorator for the function that `transform(f, *options)` gives."""
     if not callable(f):
+        name = transform.__name__
         raise UnsupportedError(
             f"{name} takes a function, not {type(f).__name__}. Write ag.{name}(f)(x)."
         )
-    return functools.wraps(f, updated=())  # a module's attributes must not be copied
+    return functools.partial(Transformed, transform, f, options)
+
+
+def global_name(wrapper: Any) -> str | None:
+    """The name to pickle a wrapper by, if as a decorator it has taken its function's place."""
+    name, found = getattr(wrapper, "__qualname__", ""), sys.modules.get(wrapper.__module__)
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    return name if found is wrapper else None
+
+
+def flatten_data(tree: Any, whole: Collection[int] = ()) -> tuple[list[Any], Structure]:
+    """`flatten`, which also opens records, but not layers or those whose ids are in `whole`."""
+    return flatten(tree, lambda x: None if callable(x) or id(x) in whole else _data_fields(x))
+
+
+def _data_fields(record: Any) -> list[str]:
+    """The fields that hold numbers to compute with, and not settings such as a name or a size."""
+    declared = getattr(record, "__dataclass_fields__", {})
+
+    def is_data(name: str) -> bool:
+        leaves = flatten_data(getattr(record, name))[0]
+        if leaves and all(isinstance(leaf, int) for leaf in leaves):
+            return name in declared and "float" in str(declared[name].type)
+        return any(is_numeric(leaf) or hasattr(leaf, "__array__") for leaf in leaves)
+
+    return list(filter(is_data, field_names(record)))
 
 
 @contextmanager
@@ -75,7 +126,7 @@ def enter_primal(name: str, leaf: Any) -> Value:
     if not is_numeric(leaf) and not hasattr(leaf, "__array__"):
         raise UnsupportedError(
             f"{name}: cannot differentiate with respect to a {type(leaf).__name__}. Pass arrays or "
-            "tensors, in lists, tuples and dicts if you like, and leave the rest out of argnums."
+            "tensors, in containers or dataclasses if you like, and leave the rest out of argnums."
         )
     value = enter(float(leaf) if type(leaf) is int else leaf)
     if value.dtype.kind not in "fc":
@@ -108,12 +159,12 @@ def enter_like(what: str, tree: Any, structure: Structure, models: Sequence[Valu
 
 def results_of(name: str, out: Any) -> tuple[list[Value], Structure]:
     """The leaves of a function's result, each up to date and safe from later writes."""
-    leaves, structure = flatten(out)
+    leaves, structure = flatten_data(out)
     for leaf in leaves:
         if leaf is not None and not is_numeric(leaf):
             raise UnsupportedError(
                 f"{name}: the function returned a {type(leaf).__name__}. It must return tensors, "
-                "in lists, tuples and dicts if you like."
+                "in containers or dataclasses if you like."
             )
     return [None if leaf is None else enter(leaf) for leaf in leaves], structure
 
@@ -159,13 +210,14 @@ def leave(value: Value, plain: bool) -> Value:
     if isinstance(value, Tensor) and value._node is not None:
         value = duplicate(value)  # with a node of its own, a result can get its own `.grad`
         if value._node is not None:
-            return value
+            return mutable(value)
     value = untaped(value)
     if isinstance(value, Tensor):
         value = snapshot(value)
     else:
         value = np.array(value) if mode.recorder is None else mode.recorder.tensor(np.array(value))
-    return value if plain else wrap(value)
+    value = value if plain else wrap(value)
+    return mutable(value) if isinstance(value, Tensor) else value  # as the plain result would be
 
 
 def leave_all(structure: Structure, values: Iterable[Value], plain: bool) -> Any:

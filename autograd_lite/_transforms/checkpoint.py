@@ -18,6 +18,7 @@ from autograd_lite._graph.mode import mode, setting, user_line
 from autograd_lite._graph.program import Instruction, Var
 from autograd_lite._ops.elementwise import require
 from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.mutability import ARRAY, is_scalar
 from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
 from autograd_lite._transforms.batching import map_leaves
 from autograd_lite._transforms.boundary import (
@@ -129,6 +130,9 @@ class Checkpoint(Trace):
             self._admitted[key] = Logged(value, var, carries_gradient(value))
         tensor = self.tensor(self._admitted[key])
         tensor._layout = getattr(given, "_layout", None)
+        tensor._mutability = getattr(
+            given, "_mutability", ARRAY if type(given) is np.ndarray else None
+        )
         return tensor
 
     def lower(self, tensor: Tensor) -> Value:
@@ -174,7 +178,11 @@ class Checkpoint(Trace):
         tensors = [(i, x._current()) for i, x in enumerate(leaves) if isinstance(x, Tensor)]
         own = {i: x for i, x in tensors if x._trace is self}
         for i, joined in zip(own, self._join([x._data for x in own.values()]), strict=True):
-            leaves[i], joined._layout = joined, own[i]._layout
+            leaves[i], joined._layout, joined._mutability = (
+                joined,
+                own[i]._layout,
+                own[i]._mutability,
+            )
         return leaves
 
     def _join(self, entries: Sequence[Logged]) -> list[Tensor]:
@@ -228,7 +236,10 @@ def _call_with(cells: dict[int, Tensor], f: Function, args: Any, kwargs: dict[st
 
 def _plain_if_untracked(leaf: Any) -> Any:
     untracked = isinstance(leaf, Tensor) and leaf._trace.level <= 0 and not leaf.requires_grad
-    return leave(leaf, plain=True) if untracked else leaf
+    if not untracked:
+        return leaf
+    value = leave(leaf, plain=True)
+    return value[()] if is_scalar(leaf) else value
 
 
 def checkpoint(f: Function) -> Function:
@@ -243,7 +254,7 @@ def checkpoint(f: Function) -> Function:
     Tensor([1.])
     """
 
-    @standing_for(f, "checkpoint")
+    @standing_for(checkpoint, f)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         leaves, _ = flatten((args, kwargs))
         arrays = {id(x): x for x in leaves if isinstance(x, Tensor | np.ndarray) and is_numeric(x)}

@@ -19,12 +19,13 @@ import numpy as np
 from autograd_lite._graph.backward import backward, conjugated
 from autograd_lite._graph.mode import setting
 from autograd_lite._graph.node import Node
-from autograd_lite._ops.elementwise import cast, require, stop_gradient
+from autograd_lite._ops.elementwise import cast, require, sign, stop_gradient
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.op import Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.shapes import concatenate, reshape
 from autograd_lite._tensor.tensor import Reverse, Tensor, as_array, as_value, snapshot, wrap
-from autograd_lite._transforms.boundary import run, untaped
+from autograd_lite._transforms.boundary import carries_gradient, owns, run, untaped
+from autograd_lite._transforms.custom_cache import derived_values, follows_its_steps, with_outputs
 from autograd_lite._tree import Structure, flatten, unflatten
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
@@ -88,6 +89,7 @@ class CustomOp:
                 g, operands, wanted, out, call
             ),
         )
+        self._check_op = UserOp(self, f"{name}_check", self._run_check, effectful=True)
 
     def __repr__(self) -> str:
         return f"custom_op({self.name})"
@@ -196,6 +198,28 @@ class CustomOp:
             results.append(cast(gradient, dtype))
         return tuple(results)
 
+    def _run_check(
+        self, memory: Value, *operands: Value, call: Call, moving: tuple[int, ...]
+    ) -> tuple[np.ndarray]:
+        def forward(values: Sequence[Value]) -> tuple[list[Any], Any]:
+            with _same_draws(memory):
+                outputs, cache = self._call_forward(list(map(snapshot, values)), call)
+            return outputs, self._kept(cache)
+
+        with setting(observers=(), paused=-1):
+            if not follows_its_steps(forward, operands, moving):
+                raise GradientError(
+                    f"{self.name}: its second derivative needs the slope of a value that forward "
+                    "keeps, but forward's steps do not give it, as happens with a solver. Keep "
+                    "only inputs and outputs in the cache, and compute the rest from them in "
+                    "backward. Such a value can be a further output."
+                )
+        return (_NO_GRADIENT,)
+
+    def _kept(self, cache: Any) -> Any:
+        """All that forward leaves for backward: a method can also keep things on its object."""
+        return cache, getattr(self.forward, "__self__", None)
+
     def _result(self, value: Any, what: str) -> np.ndarray:
         if isinstance(value, Tensor):
             value._refuse_to_drop_gradient(
@@ -227,7 +251,7 @@ class CustomOp:
         values = [trace.lift(x, want) for x, want in zip(operands, wanted, strict=True)]
         nodes = [x._node if want else None for x, want in zip(values, wanted, strict=True)]
         try:
-            gradients = self._rerun(values, out, call)
+            gradients = self._rerun(trace, values, out, call)
         except Exception as error:
             raise GradientError(
                 f"{self.name}: second derivatives and forward mode run its forward and backward on "
@@ -236,6 +260,10 @@ class CustomOp:
             ) from error
         finally:
             trace.running = False
+        memory, inputs, _, _ = call.split(operands)
+        moving = tuple(i for i, x in enumerate(inputs) if wanted[1 + i] or carries_gradient(x))
+        if moving and trace.suspect:
+            self._check_op(memory, *inputs, call=call, moving=moving)
         seeds = [
             (gradient._node, conjugated(cast(seed, gradient.dtype)))
             for gradient, seed in zip(gradients, g, strict=True)
@@ -247,14 +275,22 @@ class CustomOp:
         trace.finished = True
         return [conjugated(untaped(found[node])) if node in found else None for node in nodes]
 
-    def _rerun(self, values: list[Value], first_gradients: Any, call: Call) -> list[Value]:
+    def _rerun(
+        self, trace: _Rerun, values: list[Value], first_gradients: Any, call: Call
+    ) -> list[Value]:
         memory, operands, first_outputs, upstream = call.split(values)
         if not any(isinstance(x, Tensor) for x in (memory, *operands)):
             cache = _copied(memory[()].cache)
         else:
             with _same_draws(memory):
                 outputs, cache = self._call_forward(operands, call)
+            given = set(map(id, operands))
+            derived = derived_values(self._kept(cache), outputs)
+            trace.suspect = trace.has_decided and not given.issuperset(map(id, derived))
             self._require_same(outputs, first_outputs)
+            # An output's slope is what backward says, whatever steps forward took to find it.
+            made = [object() if id(y) in given else y for y in outputs]
+            cache = with_outputs(cache, made, first_outputs)
         gradients = self._call_backward(upstream, cache, operands, call)
         gradients = [
             None if first.dtype == bool else gradient
@@ -273,13 +309,13 @@ class CustomOp:
 
 
 class UserOp(Op):
-    """The forward or the backward of `custom`, as a primitive."""
+    """The forward, the backward or a check of `custom`, as a primitive."""
 
     def __init__(self, custom: CustomOp, name: str, forward: Callable[..., Any], **details: Any):
         super().__init__(name, forward, multiple=True, batch_shared=self._each, **details)
         self.custom = custom
 
-    def _each(self, mapped: list[bool], *operands: Value, call: Call) -> list[Value]:
+    def _each(self, mapped: list[bool], *operands: Value, **options: Any) -> list[Value]:
         """For `vmap`: the user's function knows nothing of batches, so it runs once per example."""
         count = operands[mapped.index(True)].shape[0]
         if count == 0:
@@ -288,7 +324,7 @@ class UserOp(Op):
         for i in range(count):
             pairs = zip(operands, mapped, strict=True)
             example = [_entry(x, i) if is_mapped else x for x, is_mapped in pairs]
-            results.append(run(self, example, {"call": call}))
+            results.append(run(self, example, options))
         return [
             concatenate(*[reshape(part, shape=(1, *part.shape)) for part in parts], axis=0)
             for parts in zip(*results, strict=True)
@@ -331,6 +367,13 @@ class _Rerun(Reverse):
     """Tracks the user's functions. While they run, no tracked value can be read out of it."""
 
     running = True
+    has_decided = False  # a tracked value was used in a way that has no slope, as by comparing it
+    suspect = False  # forward did so, and keeps more than its inputs and outputs
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        out = super().apply(op, operands, options)
+        self.has_decided |= op is sign or not (op.multiple or owns(self, out))
+        return out
 
     def lift(self, value: Value, wanted: bool) -> Value:
         """A tracked tensor for whatever may carry a derivative, and otherwise a private copy."""

@@ -18,6 +18,7 @@ from autograd_lite._ops.op import Value
 from autograd_lite._ops.shapes import concatenate
 from autograd_lite._transforms.batching import has_batch_rule, map_leaves
 from autograd_lite._transforms.boundary import Function, leave_all, standing_for
+from autograd_lite._transforms.gauges import require_unchanged
 from autograd_lite._transforms.reverse import Argnums, Linearization, select
 from autograd_lite._transforms.tangents import push_forward
 from autograd_lite._tree import unflatten
@@ -65,6 +66,15 @@ def _sweep(
             if last_reader[source] is node and source not in sinks:
                 tangents.pop(source, None)
     return [node and tangents.get(node) for node in call.sinks]
+
+
+def _check_gauges(call: Linearization, graph: list[Node]) -> None:
+    """Raise if an output depends on an arbitrary choice, as a reverse pass would."""
+    for node in graph:
+        if node.op and node.op.gauge and node.saved and (change := node.op.gauge(node.saved[-1])):
+            for y, tangent in zip(call.outputs, _sweep(call, graph, node, change), strict=True):
+                if tangent is not None:
+                    require_unchanged(node.op.name, y, tangent)
 
 
 def _batch_size(graph: list[Node]) -> int:
@@ -122,6 +132,7 @@ def _jacobian(name: str, f: Function, primals: Any) -> Any:
     batch_size = _batch_size(graph)
     blocks: dict[tuple[int, int], Value] = {}
     if _goes_forward(name, list(inputs.values()), list(outputs.values()), batch_size > 0):
+        _check_gauges(call, graph)
         for j, x in inputs.items():
             sweep = functools.partial(_sweep, call, graph, call.sources[j])
             for i, columns in enumerate(_on_unit_vectors(sweep, x, batch_size)):
@@ -166,7 +177,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
            [3., 2.]])
     """
 
-    @standing_for(f, "jacobian")
+    @standing_for(jacobian, f, argnums)
     def matrix(*args: Any, **kwargs: Any) -> Any:
         return _jacobian("jacobian", *select("jacobian", f, argnums, args, kwargs))
 
@@ -181,7 +192,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
            [4., 0.]])
     """
 
-    @standing_for(f, "hessian")
+    @standing_for(hessian, f, argnums)
     def matrix(*args: Any, **kwargs: Any) -> Any:
         partial, primals = select("hessian", f, argnums, args, kwargs)
         return _jacobian("hessian", lambda x: _jacobian("hessian", partial, x), primals)

@@ -8,13 +8,15 @@ import numpy as np
 
 from autograd_lite._graph.backward import backward
 from autograd_lite._graph.node import Node
-from autograd_lite._ops.op import Value
+from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.mutability import mutable_like
 from autograd_lite._tensor.tensor import Reverse, Tensor, snapshot
 from autograd_lite._transforms.boundary import (
     Function,
     all_plain,
     enter_like,
     enter_primal,
+    flatten_data,
     leave,
     leave_all,
     owns,
@@ -22,10 +24,24 @@ from autograd_lite._transforms.boundary import (
     running,
     standing_for,
 )
+from autograd_lite._transforms.kinks import SQUARES, Kinks
 from autograd_lite._tree import LEAF, flatten, unflatten
 from autograd_lite.errors import GradientError, UnsupportedError
 
 Argnums: TypeAlias = int | Sequence[int]
+
+
+class _Vjp(Reverse):
+    """Hands the operations with a kink to a trace just above it, for second derivatives."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kinks = Kinks(self.level + 0.5)
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        if op in SQUARES and self.kinks.wants(self, operands):
+            return self.kinks.apply(op, operands, options)
+        return Reverse.apply(self, op, operands, options)
 
 
 class Linearization:
@@ -38,13 +54,17 @@ class Linearization:
     """
 
     def __init__(self, name: str, f: Function, primals: Any, has_aux: bool = False) -> None:
-        leaves, self.in_structure = flatten(primals)
+        leaves, self.in_structure = flatten_data(primals)
         self.plain = all_plain(leaves)
         self.inputs = [enter_primal(name, leaf) for leaf in leaves]
         self.sources = [None if x is None else Node(x.shape, x.dtype) for x in self.inputs]
-        with running(Reverse()) as trace:
-            pairs = zip(self.inputs, self.sources, strict=True)
-            out = f(unflatten(self.in_structure, [n and trace.tensor(x, n) for x, n in pairs]))
+        with running(_Vjp()) as trace:
+            arguments = [
+                node and mutable_like(leaf, trace.tensor(x, node))
+                for leaf, x, node in zip(leaves, self.inputs, self.sources, strict=True)
+            ]
+            with running(trace.kinks):
+                out = f(unflatten(self.in_structure, arguments))
             if has_aux and not (isinstance(out, tuple | list) and len(out) == 2):
                 raise UnsupportedError(f"{name}: with has_aux, return a pair (result, aux).")
             out, aux = out if has_aux else (out, None)
@@ -123,7 +143,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     array([2., 6.])
     """
 
-    @standing_for(f, "grad")
+    @standing_for(grad, f, argnums, has_aux)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         call = Linearization("grad", *select("grad", f, argnums, args, kwargs), has_aux)
         result = _gradient("grad", call)
@@ -140,7 +160,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     """
     name = "value_and_grad"
 
-    @standing_for(f, name)
+    @standing_for(value_and_grad, f, argnums, has_aux)
     def both(*args: Any, **kwargs: Any) -> Any:
         call = Linearization(name, *select(name, f, argnums, args, kwargs), has_aux)
         return (call.result(), call.aux) if has_aux else call.result(), _gradient(name, call)
@@ -161,7 +181,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         seeds = enter_like("vjp: the cotangent", cotangent, call.out_structure, call.outputs)
-        plain = call.plain and all_plain(flatten(cotangent)[0])
+        plain = call.plain and all_plain(flatten_data(cotangent)[0])
         return leave_all(call.in_structure, call.pull_back(seeds, retain_graph=True), plain)
 
     return (call.result(), pullback, call.aux) if has_aux else (call.result(), pullback)

@@ -8,7 +8,7 @@ import numpy as np
 
 from autograd_lite._graph.backward import backward, conjugated, pull_back
 from autograd_lite._graph.node import Node
-from autograd_lite._ops.elementwise import cast, zero_wins
+from autograd_lite._ops.elementwise import cast, stop_gradient, zero_wins
 from autograd_lite._ops.moments import mean
 from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, LINEAR, REDUCTION, Op, Value, dtype_of
 from autograd_lite._ops.reductions import sum_
@@ -93,6 +93,9 @@ def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
     with running(Reverse()) as trace:
         # Any g would do but zero, which would hide an infinite derivative.
         g = [leaf and trace.tensor(np.ones(leaf.shape, leaf.dtype), leaf) for leaf in leaves]
+        if node.op.gauge and node.saved:  # its rule wants a g that favours no choice
+            outputs = zip(node.saved[-1], leaves, strict=True)
+            g = [trace.tensor(conjugated(stop_gradient(y)), leaf) for y, leaf in outputs]
         gradients = [snapshot(x) for x in pull_back(node, g if several else g[0])]
     seeds = [
         (gradient._node, conjugated(t))

@@ -8,6 +8,7 @@ import numpy as np
 
 from autograd_lite._graph.mode import no_grad
 from autograd_lite._ops.elementwise import isfinite, maximum, minimum, require, sqrt
+from autograd_lite._tensor.precision import widened
 from autograd_lite._tensor.tensor import Tensor
 
 
@@ -34,7 +35,7 @@ def clip_grad_norm_(
 ) -> Tensor:
     """Scale all gradients alike so that their joint norm is at most `max_norm`.
 
-    Returns the norm that they had.
+    Returns the norm that they had, in float32 if they are float16.
 
     >>> w = Tensor([0.0, 0.0], requires_grad=True)
     >>> w.grad = [3.0, 4.0]
@@ -44,7 +45,7 @@ def clip_grad_norm_(
     if not norm_type > 0:
         raise ValueError(f"clip_grad_norm_: norm_type must be positive, not {norm_type}")
     owners = _with_gradients("clip_grad_norm_", parameters)
-    grads = [p.grad for p in owners if p.size]
+    grads = [widened(p.grad) for p in owners if p.size]
     if not grads:
         return Tensor(0.0)
     if norm_type == math.inf:

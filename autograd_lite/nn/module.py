@@ -17,7 +17,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from autograd_lite._graph.mode import mode
+from autograd_lite._layouts import HoldsLayout
 from autograd_lite._state import clear_gradients, restore_tensors
+from autograd_lite._tensor.mutability import mutable, read_only
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import UnsupportedError
 
@@ -70,7 +72,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(HoldsLayout):
     """A layer or a model. Subclasses set their parts as attributes and define `forward`.
 
     Parts inside lists, tuples, dicts and dataclasses count too.
@@ -138,7 +140,7 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep a tensor that is not trained. If `persistent`, it is part of `state_dict`."""
-        self._register(name, None if tensor is None else as_tensor(tensor))
+        self._register(name, None if tensor is None else mutable(as_tensor(tensor)))
         self._buffers = {**self._buffers, name: persistent}
 
     def _register(self, name: str, part: Any) -> None:
@@ -299,8 +301,8 @@ class Module:
         return [*self._parts(Parameter), *saved]
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A snapshot of the parameters and buffers, by dotted path."""
-        return {name: x.detach() for name, x in self._collect(Module._own_state, "", True)}
+        """A read-only snapshot of the parameters and buffers, by dotted path."""
+        return {name: read_only(x) for name, x in self._collect(Module._own_state, "", True)}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True

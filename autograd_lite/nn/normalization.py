@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autograd_lite._layouts import chosen_layout
 from autograd_lite._numpy.shapes import as_shape
 from autograd_lite._ops.op import Shape
 from autograd_lite._tensor.tensor import Tensor, as_tensor
@@ -13,7 +14,6 @@ from autograd_lite.errors import ShapeError
 from autograd_lite.nn import functional as F
 from autograd_lite.nn import init
 from autograd_lite.nn.functional.normalization import check_channels
-from autograd_lite.nn.layout import chosen_layout
 from autograd_lite.nn.module import Module, blank
 
 

@@ -103,3 +103,82 @@ def test_a_compiled_step_runs_both_functions_on_every_call():
 
 def test_a_drawing_shows_the_name():
     assert "cube" in ag.draw(cube(leaf()).sum()).source
+
+
+def root_by_branching(a):
+    low, high = 0.0, 10.0
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (low, middle) if middle * middle > a else (middle, high)
+    return low
+
+
+def root_by_masking(a):
+    low, high = 0 * a, a + 1
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = np.where(middle**2 > a, low, middle), np.where(middle**2 > a, middle, high)
+    return low
+
+
+def root_by_signs(a):
+    x = 2.0
+    for i in range(50):
+        x = x + np.sign(a - x * x) / 2**i
+    return x
+
+
+SECOND_DERIVATIVES = [
+    ag.hessian,
+    lambda f: lambda a: ag.hvp(f, (a,), (1.0,))[0],
+    lambda f: ag.grad(lambda a: ag.jvp(f, (a,), (1.0,))[1]),
+    lambda f: lambda a: ag.vmap(ag.grad(ag.grad(f)))(np.array([a, 3.0]))[0],
+    lambda f: lambda a: ag.compile(ag.grad(ag.grad(f)))(np.array(a)),
+]
+SOLVERS = [
+    *[(root_by_branching, second) for second in SECOND_DERIVATIVES[:3]],
+    *[(root, second) for root in (root_by_masking, root_by_signs) for second in SECOND_DERIVATIVES],
+]
+
+
+@pytest.mark.parametrize(("root", "second"), SOLVERS)
+def test_a_cached_output_has_the_slope_that_backward_gives(root, second):
+    sqrt = ag.custom_op(lambda a: (x := root(a), x), lambda g, x: g / (2 * x))
+    assert second(sqrt)(2.0) == pytest.approx(-0.25 * 2**-1.5)
+
+
+@pytest.mark.parametrize(("root", "second"), SOLVERS)
+def test_a_cache_that_only_a_solver_knows_is_refused(root, second):
+    class Layer:
+        def forward(self, a):
+            self.x = root(a)
+            return self.x, None
+
+        def backward(self, g, _):
+            return g / (2 * self.x)
+
+    layer = Layer()
+    doubled = ag.custom_op(lambda a: (x := root(a), 2 * x), lambda g, twice: g / twice)
+    # The minimum of x³/3 - ax, whose first derivative is right even along the solver's steps.
+    least = ag.custom_op(lambda a: ((x := root(a)) ** 3 / 3 - a * x, x), lambda g, x: -g * x)
+    for op in (doubled, least, ag.custom_op(layer.forward, layer.backward)):
+        with pytest.raises(GradientError, match=r"as happens with a solver|keeps state"):
+            second(op)(2.0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_masks_and_kinks_in_a_cache_are_no_reason_to_refuse(dtype):
+    def forward(x):
+        z = np.maximum(np.sin(40 * x), 0)
+        return z**2, (z, (z > 0).astype(dtype), np.cos(40 * x), 0.5)
+
+    def backward(g, cache):
+        return g * 160 * cache[0] * cache[1] * cache[2] * cache[3]
+
+    op, x = (
+        ag.custom_op(forward, backward),
+        np.random.default_rng(0).normal(size=9999).astype(dtype),
+    )
+    (found,) = ag.hvp(lambda x: op(x).sum(), (x,), (np.ones_like(x),))
+    expected = 3200 * np.cos(80 * x) * (np.sin(40 * x) > 0)
+    np.testing.assert_allclose(found, expected, atol=0.1)

@@ -9,6 +9,7 @@ from autograd_lite._activations import as_floating, softmax
 from autograd_lite._graph.mode import scoped
 from autograd_lite._ops.elementwise import cast, where
 from autograd_lite._ops.op import Value
+from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
 from autograd_lite.nn.functional.dense import dropout
@@ -27,6 +28,7 @@ def as_bias(mask: Any, dtype: np.dtype, blocks: bool) -> Value:
     return where(mask if blocks else ~mask, dtype.type(-np.inf), dtype.type(0))
 
 
+@in_float32("k")
 def attention_weights(
     q: Tensor, k: Tensor, bias: Value, is_causal: bool, dropout_p: float, scale: Any = None
 ) -> Tensor:

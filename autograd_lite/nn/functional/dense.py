@@ -11,6 +11,7 @@ from autograd_lite._ops.elementwise import require, where
 from autograd_lite._ops.indexing import take
 from autograd_lite._ops.op import Shape, Value
 from autograd_lite._random import uniform
+from autograd_lite._tensor.mutability import is_scalar
 from autograd_lite._tensor.tensor import Tensor, as_tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
 
@@ -96,7 +97,12 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
 
 def written_back(input: Any, result: Tensor, inplace: bool) -> Tensor:
     """`result`, which with `inplace` also becomes the value of `input`."""
-    if not inplace or not isinstance(input, Tensor) or input.dtype != result.dtype:
+    if (
+        not inplace
+        or not isinstance(input, Tensor)
+        or input.dtype != result.dtype
+        or is_scalar(input)
+    ):
         return result
     input._write(result)
     return input

@@ -12,9 +12,11 @@ from autograd_lite import _images
 from autograd_lite._activations import as_floating
 from autograd_lite._graph.mode import scoped
 from autograd_lite._images import IntOrPair, as_pair, channels_last, check_layout, in_layout
+from autograd_lite._layouts import chosen_layout
 from autograd_lite._ops.convolution import Geometry, conv_input_grad
 from autograd_lite._ops.op import Value
 from autograd_lite._ops.windows import Window
+from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_tensor, as_value
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.dense import drop
@@ -28,7 +30,7 @@ def conv2d(
     padding: IntOrPair | str = 0,
     dilation: IntOrPair = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """`ag.conv2d`, with PyTorch's names for the arguments.
 
@@ -74,13 +76,14 @@ def conv1d(
     padding: int | str = 0,
     dilation: int = 1,
     groups: int = 1,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """Convolve (m, length, in) with filters (f, in / groups, out).
 
     >>> conv1d(np.ones((1, 6, 3)), np.ones((3, 3, 10))).shape
     (1, 4, 10)
     """
+    layout = chosen_layout(layout)
     row, w = _as_row("conv1d", input, layout), as_value(weight)
     if w.ndim != 3:
         raise ShapeError(f"conv1d: the filters have shape {w.shape}, but must have 3 axes.")
@@ -99,13 +102,14 @@ def conv_transpose2d(
     output_padding: IntOrPair = 0,
     groups: int = 1,
     dilation: IntOrPair = 1,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """The gradient of `conv2d` with respect to its input. Filters are (f, f, out / groups, in).
 
     >>> conv_transpose2d(np.ones((1, 4, 4, 3)), np.ones((2, 2, 10, 3)), stride=2).shape
     (1, 8, 8, 10)
     """
+    layout = chosen_layout(layout)
     name, given, w = "conv_transpose2d", as_floating(input), as_value(weight)
     x = channels_last(name, given, layout)
     filters = w.transpose(2, 3, 1, 0) if layout == "NCHW" and w.ndim == 4 else w
@@ -146,7 +150,7 @@ def max_pool2d(
     dilation: IntOrPair = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Any:
     """`ag.max_pool2d`, with the arguments in PyTorch's order.
 
@@ -165,7 +169,7 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """`ag.avg_pool2d`, with the arguments in PyTorch's order.
 
@@ -187,13 +191,14 @@ def max_pool1d(
     dilation: int = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Any:
     """The largest value in each window of (m, length, channels).
 
     >>> max_pool1d(np.ones((1, 4, 3)), 2).shape
     (1, 2, 3)
     """
+    layout = chosen_layout(layout)
     window = _along_row(kernel_size, 1), _along_row(stride, 1), _along_row(padding, 0)
     row = _as_row("max_pool1d", input, layout)
     out = max_pool2d(row, *window, _along_row(dilation, 1), ceil_mode, return_indices, layout)
@@ -208,13 +213,14 @@ def avg_pool1d(
     padding: int = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """The mean of each window of (m, length, channels).
 
     >>> avg_pool1d(np.ones((1, 4, 3)), 2).shape
     (1, 2, 3)
     """
+    layout = chosen_layout(layout)
     window = _along_row(kernel_size, 1), _along_row(stride, 1), _along_row(padding, 0)
     row = _as_row("avg_pool1d", input, layout)
     return _from_row(avg_pool2d(row, *window, ceil_mode, count_include_pad, None, layout), layout)
@@ -230,12 +236,14 @@ def _bin_means(x: Value, axis: int, bins: int) -> Value:
 
 
 @scoped
-def adaptive_avg_pool2d(input: Any, output_size: Any, layout: str = "NHWC") -> Tensor:
+@in_float32()
+def adaptive_avg_pool2d(input: Any, output_size: Any, layout: str | None = None) -> Tensor:
     """Average an image of any size down to `output_size`. None keeps an axis as it is.
 
     >>> adaptive_avg_pool2d(np.ones((1, 7, 5, 3)), 1).shape
     (1, 1, 1, 3)
     """
+    layout = chosen_layout(layout)
     name, given = "adaptive_avg_pool2d", as_floating(input)
     x = channels_last(name, given, layout)
     sizes = list(output_size) if isinstance(output_size, tuple | list) else [output_size] * 2
@@ -245,25 +253,31 @@ def adaptive_avg_pool2d(input: Any, output_size: Any, layout: str = "NHWC") -> T
 
 
 @scoped
-def adaptive_avg_pool1d(input: Any, output_size: int, layout: str = "NHWC") -> Tensor:
+def adaptive_avg_pool1d(input: Any, output_size: int, layout: str | None = None) -> Tensor:
     """Average (m, length, channels) down to the length `output_size`.
 
     >>> adaptive_avg_pool1d(np.ones((1, 7, 3)), 2).shape
     (1, 2, 3)
     """
+    layout = chosen_layout(layout)
     row = _as_row("adaptive_avg_pool1d", input, layout)
     return _from_row(adaptive_avg_pool2d(row, (1, as_single(output_size)), layout), layout)
 
 
 @scoped
 def dropout2d(
-    input: Any, p: float = 0.5, training: bool = True, inplace: bool = False, layout: str = "NHWC"
+    input: Any,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    layout: str | None = None,
 ) -> Tensor:
     """`dropout` of whole channels.
 
     >>> dropout2d(np.ones((1, 2, 2, 3))).shape
     (1, 2, 2, 3)
     """
+    layout = chosen_layout(layout)
     batch, _, _, channels = channels_last("dropout2d", as_floating(input), layout).shape
     shape = (batch, 1, 1, channels) if layout == "NHWC" else (batch, channels, 1, 1)
     return drop(input, p, training, inplace, shape)

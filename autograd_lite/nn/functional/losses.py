@@ -10,6 +10,7 @@ from autograd_lite._ops import layers
 from autograd_lite._ops.elementwise import cast, log, require, where
 from autograd_lite._ops.indexing import take
 from autograd_lite._ops.op import Op, Value
+from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.activations import logsigmoid
@@ -111,6 +112,7 @@ def _weighted(losses: Tensor, labels: Value, weights: Value) -> tuple[Tensor, Va
 
 
 @scoped
+@in_float32("target")
 def cross_entropy(
     input: Any,
     target: Any,
@@ -158,6 +160,7 @@ def _expected_surprise(logits: Tensor, mass: Value) -> Tensor:
 
 
 @scoped
+@in_float32()
 def nll_loss(
     input: Any,
     target: Any,
@@ -179,6 +182,7 @@ def nll_loss(
 
 
 @scoped
+@in_float32("target", "weight")
 def binary_cross_entropy(
     input: Any, target: Any, weight: Any = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -196,6 +200,7 @@ def binary_cross_entropy(
 
 
 @scoped
+@in_float32("target", "weight", "pos_weight")
 def binary_cross_entropy_with_logits(
     input: Any, target: Any, weight: Any = None, *, reduction: str = "mean", pos_weight: Any = None
 ) -> Tensor:
@@ -217,6 +222,7 @@ def binary_cross_entropy_with_logits(
 
 
 @scoped
+@in_float32("target")
 def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
     """(input - target)².
 
@@ -228,6 +234,7 @@ def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
 
 
 @scoped
+@in_float32("target")
 def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
     """|input - target|.
 
@@ -246,6 +253,7 @@ def _huber(name: str, input: Any, target: Any, delta: Any) -> Tensor:
 
 
 @scoped
+@in_float32("target")
 def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared error up to `delta`, and a straight line beyond it.
 
@@ -256,6 +264,7 @@ def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 
 
 
 @scoped
+@in_float32("target")
 def smooth_l1_loss(
     input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0
 ) -> Tensor:
@@ -270,6 +279,7 @@ def smooth_l1_loss(
 
 
 @scoped
+@in_float32("target")
 def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """target * (log(target) - input), for log-probabilities `input`.
 

@@ -9,10 +9,12 @@ import numpy as np
 from autograd_lite._activations import as_floating
 from autograd_lite._graph.mode import no_grad, scoped
 from autograd_lite._images import check_layout
+from autograd_lite._layouts import chosen_layout
 from autograd_lite._numpy.shapes import as_shape
 from autograd_lite._ops.elementwise import sqrt
 from autograd_lite._ops.layers import normalize
 from autograd_lite._ops.op import Shape, Value
+from autograd_lite._tensor.precision import in_float32, widened
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError
 
@@ -61,6 +63,7 @@ def _setting(value: Any) -> Value:
 
 
 @scoped
+@in_float32("weight", "bias")
 def batch_norm(
     input: Any,
     running_mean: Any,
@@ -70,7 +73,7 @@ def batch_norm(
     training: bool = False,
     momentum: Any = 0.1,
     eps: float = 1e-5,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """Normalise each channel of (m, ..., channels), then scale and shift it.
 
@@ -80,6 +83,7 @@ def batch_norm(
     Tensor([[-1.],
             [ 1.]])
     """
+    layout = chosen_layout(layout)
     name, given, eps = "batch_norm", as_floating(input), _setting(eps)
     x = _to_channels_last(name, given, layout)
     shape, count = (1,) * (x.ndim - 1) + x.shape[-1:], math.prod(x.shape[:-1])
@@ -90,7 +94,7 @@ def batch_norm(
     if not training:
         if not tracked:
             raise ValueError(f"{name}: training=False needs running_mean and running_var")
-        return _back_to(layout, (x - mean) * (w / sqrt(variance + eps)) + b, given)
+        return _back_to(layout, (x - mean) * (w / sqrt(widened(variance) + eps)) + b, given)
     if count == 1:
         raise ShapeError(
             f"{name}: training needs more than one value per channel, but the input is "
@@ -100,25 +104,27 @@ def batch_norm(
     if tracked and count:
         with no_grad():
             share, unbiased = _setting(momentum), batch_variance.ravel() * (count / (count - 1))
-            running_mean[...] = (1 - share) * mean + share * batch_mean.ravel()
-            running_var[...] = (1 - share) * variance + share * unbiased
+            running_mean[...] = (1 - share) * widened(mean) + share * batch_mean.ravel()
+            running_var[...] = (1 - share) * widened(variance) + share * unbiased
     return _back_to(layout, y, given)
 
 
 @scoped
+@in_float32("weight", "bias")
 def group_norm(
     input: Any,
     num_groups: int,
     weight: Any = None,
     bias: Any = None,
     eps: float = 1e-5,
-    layout: str = "NHWC",
+    layout: str | None = None,
 ) -> Tensor:
     """Normalise each group of channels within each example of (m, ..., channels).
 
     >>> group_norm([[1.0, 3.0, 0.0, 8.0]], 2, eps=0)
     Tensor([[-1.,  1., -1.,  1.]])
     """
+    layout = chosen_layout(layout)
     name, given = "group_norm", as_floating(input)
     x = _to_channels_last(name, given, layout)
     channels = x.shape[-1]
@@ -145,6 +151,7 @@ def _last_axes(name: str, x: Tensor, normalized_shape: Any, *factors: Any) -> tu
 
 
 @scoped
+@in_float32("weight", "bias")
 def layer_norm(
     input: Any,
     normalized_shape: int | Sequence[int],
@@ -176,5 +183,10 @@ def rms_norm(
     x = as_floating(input)
     axis = _last_axes("rms_norm", x, normalized_shape, weight)
     floor = _setting(np.finfo(x.dtype).eps if eps is None else eps)
-    y = x * (1 / sqrt((x * x).mean(axis, keepdims=True) + floor))
+    y = _over_root_mean_square(x, axis, floor)
     return y if weight is None else y * weight
+
+
+@in_float32()
+def _over_root_mean_square(x: Tensor, axis: tuple[int, ...], floor: Value) -> Tensor:
+    return x * (1 / sqrt((x * x).mean(axis, keepdims=True) + floor))

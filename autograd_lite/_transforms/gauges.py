@@ -1,0 +1,55 @@
+"""Forward mode's check that no result depends on a choice that LAPACK makes as it likes.
+
+A reverse rule sees whether its gradient does. A tangent does not know yet what will become of it,
+so a second tangent follows another choice, and must have vanished by the function's results.
+"""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+import numpy as np
+
+from autograd_lite._ops.decompositions import require_free_of_choice
+from autograd_lite._ops.elementwise import stop_gradient
+from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._transforms.boundary import owns
+from autograd_lite._transforms.duals import Forward
+
+_underway = ContextVar("underway", default=False)
+
+
+class Gauges(Forward):
+    """Lies just above `jvp`'s trace, which hands it the operations that have a `gauge`."""
+
+    name = ""  # of the last of those
+
+    def wants(self) -> bool:
+        return not (_underway.get() or self.finished)
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        if op.gauge is None:
+            return super().apply(op, operands, options)
+        token = _underway.set(True)
+        try:
+            outputs = super().apply(op, operands, options)
+        finally:
+            _underway.reset(token)
+        self.name, results = op.name, []
+        changes = op.gauge([stop_gradient(y) for y in outputs]) or [None] * len(outputs)
+        for y, change in zip(outputs, changes, strict=True):
+            if change is not None and owns(self, y):
+                y, change = y._data.primal, y._data.tangent + change
+            results.append(y if change is None else self.pair(y, change))
+        return tuple(results)
+
+    def check(self, results: Sequence[Value]) -> None:
+        """Raise if one of the function's results would change with the choice."""
+        for y in results:
+            if owns(self, y):
+                require_unchanged(self.name, y._data.primal, y._data.tangent)
+
+
+def require_unchanged(name: str, value: Value, change: Value) -> None:
+    """Raise unless `change` is a rounding error. `value` may be no more than that itself."""
+    floor = np.array(np.finfo(value.dtype).eps ** 0.4)
+    require_free_of_choice(name, change, [value, floor])

@@ -1,0 +1,157 @@
+"""Second derivatives of a smooth function that is written with a kink, such as norm(x) ** 2 at 0.
+
+Where r = |x| is 0 its gradient counts as 0, so the chain rule loses the term f''(r) r² / 2 of
+f(r). But r² is smooth. This trace follows r through the elementwise operations after it, with each
+value's slope in r, and adds that term. It is 0, and so is its first derivative.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lite._ops import moments
+from autograd_lite._ops.elementwise import absolute, cast, isfinite, sqrt, stop_gradient, where
+from autograd_lite._ops.indexing import take
+from autograd_lite._ops.mathematics import hypot
+from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
+from autograd_lite._ops.reductions import sum_
+from autograd_lite._ops.shapes import broadcast_to
+from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
+from autograd_lite._transforms.boundary import carries_gradient, owns, run, running
+from autograd_lite._transforms.duals import Forward
+from autograd_lite.errors import TraceError
+
+SQUARES: dict[Op, Callable[..., Value]] = {
+    absolute: lambda x: (x * x.conj()).real if x.dtype.kind == "c" else x * x,
+    hypot: lambda a, b: a * a + b * b,
+    sqrt: lambda x: x,
+    moments.norm: lambda x, **options: sum_(x * x, **options),
+    moments.std: moments.var,
+}
+"""The operations with a kink at 0, and the square of each."""
+
+_underway = ContextVar("underway", default=False)  # so that no lower level adds the terms again
+
+
+class _Kink(NamedTuple):
+    """`square` is r² where r is 0, and 0 elsewhere. Equal keys mean the same r."""
+
+    key: Hashable
+    square: Value
+    operands: Any  # keeps the ids in the key from being used again
+
+
+class _Sloped:
+    """A value, and its slope in the r of a kink."""
+
+    __slots__ = ("dtype", "kink", "ndim", "shape", "size", "slope", "value")
+
+    def __init__(self, value: Value, kink: _Kink, slope: Value) -> None:
+        self.value, self.kink, self.slope = value, kink, slope
+        self.shape, self.dtype = value.shape, value.dtype
+        self.ndim, self.size = value.ndim, value.size
+
+
+class Kinks(Trace):
+    """Lies just above a transform that differentiates, which hands it the operations in SQUARES."""
+
+    def wants(self, trace: Trace, operands: Sequence[Value]) -> bool:
+        """Whether a level below `trace` differentiates what `trace` does."""
+        return not (_underway.get() or self.finished) and any(
+            owns(trace, x) and trace.carries_gradient(x) and carries_gradient(trace.lower(x))
+            for x in operands
+        )
+
+    def lower(self, tensor: Tensor) -> Value:
+        return tensor._data.value
+
+    def carries_gradient(self, tensor: Tensor) -> bool:
+        return carries_gradient(tensor._data.value)
+
+    def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
+        values = [x._data.value if owns(self, x) else x for x in operands]
+        token = _underway.set(True)
+        try:
+            out = run(op, values, options)
+        finally:
+            _underway.reset(token)
+        if op.multiple:
+            return tuple(map(wrap, out))
+        if out.dtype.kind not in "fc" or not carries_gradient(out):
+            return wrap(out)
+        if op in SQUARES and out.dtype.kind == "f" and _may_hold_zero(out):
+            square = self._value(SQUARES[op](*operands, **options))
+            square = cast(where(out == 0, square, 0), out.dtype)
+            kink = _Kink(_key(op, values, options), square, list(map(snapshot, values)))
+            return self.tensor(_Sloped(out, kink, np.ones((), out.dtype)))
+        if (op.view or op is take) and owns(self, operands[0]):
+            return self._moved(op, operands[0]._data, values[1:], options, out)
+        if op.family is ELEMENTWISE and not op.effectful:
+            return self._through(op, operands, values, options, out)
+        return out
+
+    def _value(self, x: Value) -> Value:
+        return x._data.value if owns(self, x) else x
+
+    def _moved(self, op: Op, x: _Sloped, rest: list[Value], options: Options, out: Value) -> Value:
+        square, slope = (
+            run(op, [broadcast_to(part, shape=x.shape), *rest], options)
+            for part in (x.kink.square, x.slope)
+        )
+        kink = _Kink((x.kink.key, _key(op, rest, options)), square, (x.kink, rest))
+        return self.tensor(_Sloped(out, kink, slope))
+
+    def _through(
+        self, op: Op, operands: Sequence[Value], values: list[Value], options: Options, out: Value
+    ) -> Value:
+        """`out` with the terms that `op` adds. Past two different kinks, neither is followed."""
+        kinks = {x._data.kink.key: x._data.kink for x in operands if owns(self, x)}
+        slope = None
+        for key, kink in kinks.items():
+            slopes = [
+                x._data.slope if owns(self, x) and x._data.kink.key == key else None
+                for x in operands
+            ]
+            slope, curvature = _two_derivatives(op, values, slopes, options)
+            if curvature is not None:
+                term = where(isfinite(curvature), curvature, 0) * (0.5 * kink.square)
+                out = out + cast(term, out.dtype)
+        if len(kinks) != 1 or slope is None:
+            return out
+        return self.tensor(_Sloped(out, kink, slope))
+
+
+@np.errstate(all="ignore")
+def _two_derivatives(
+    op: Op, values: Sequence[Value], slopes: Sequence[Value], options: Options
+) -> tuple[Value, Value]:
+    """An elementwise operation's first and second derivative along `slopes`. None means 0."""
+    token = _underway.set(True)
+    try:
+        with running(Forward()) as inner, running(Forward()) as outer:
+            slopes = [
+                t if t is None else broadcast_to(t, shape=x.shape)
+                for x, t in zip(values, slopes, strict=True)
+            ]
+            pairs = zip(values, slopes, strict=True)
+            y = run(
+                op, [x if t is None else outer.pair(inner.pair(x, t), t) for x, t in pairs], options
+            )
+    finally:
+        _underway.reset(token)
+    first: Value = y._data.tangent if owns(outer, y) else None
+    return (first._data.primal, first._data.tangent) if owns(inner, first) else (first, None)
+
+
+def _key(op: Op, values: Sequence[Value], options: Options) -> Hashable:
+    cells = [(id(x._data), id(x._node)) if isinstance(x, Tensor) else object() for x in values]
+    return op, repr(options), *cells
+
+
+def _may_hold_zero(x: Value) -> bool:
+    try:
+        return bool((stop_gradient(x) == 0).any())
+    except TraceError:  # inside compile or vmap
+        return True
