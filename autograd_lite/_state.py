@@ -1,5 +1,7 @@
-"""Resetting and restoring the tensors that modules and optimizers own."""
+"""Resetting, copying and restoring the state that modules and optimizers own."""
 
+import copy
+from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -15,6 +17,17 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
     """Drop each tensor's gradient, or make it zero."""
     for tensor in tensors:
         tensor.grad = None if set_to_none or tensor.grad is None else np.zeros_like(tensor.grad)
+
+
+def copied(value: Any) -> Any:
+    """Nested state as it is now: later changes to either do not reach the other."""
+    if isinstance(value, Tensor):
+        return Tensor(value.detach())
+    if isinstance(value, dict):
+        return {key: copied(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(copied, value))
+    return copy.copy(value) if isinstance(value, np.ndarray | set | deque) else value
 
 
 def restore_tensors(

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import astype, maximum, sqrt, where
+from autograd_lite._ops.elementwise import astype, cast, maximum, sqrt, where
 from autograd_lite._ops.op import Op, Value
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import UnsupportedError
-from autograd_lite.optim.optimizer import Optimizer, ParamGroup, State, is_on, update_with
+from autograd_lite.optim.optimizer import Optimizer, ParamGroup, is_on, state_dtype, update_with
 
 _NUMPY = (np.generic, np.ndarray)  # as settings, these would widen float32 arithmetic
 Values = tuple[Value, ...]
@@ -100,7 +100,9 @@ def _rmsprop(
     g, lr = _descent(p, g, weight_decay, decay, maximize), _like(p, lr)
     square = alpha * square + (1 - alpha) * g * g
     mean = [alpha * rest[0] + (1 - alpha) * g] if centered else []
-    move = g / (sqrt(square - mean[0] * mean[0] if centered else square) + eps)
+    # The variance of a steady gradient is a difference of near equals, and may round below 0.
+    spread = maximum(square - mean[0] * mean[0], 0.0) if centered else square
+    move = g / (sqrt(spread) + eps)
     velocity = [momentum * earlier + move for earlier in rest[centered:]]
     return p - lr * (velocity[0] if velocity else move), step + 1, square, *mean, *velocity
 
@@ -113,6 +115,13 @@ _rmsprop_update = Op("rmsprop", _rmsprop, composite=True, multiple=True)
 class _Fused(Optimizer):
     """An optimizer whose update of one parameter is one operation."""
 
+    def check(self, group: Mapping[str, Any]) -> None:
+        for name in ("lr", "eps", "momentum", "weight_decay"):
+            if not group.get(name, 0) >= 0:
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be at least 0, not {group[name]}"
+                )
+
     def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         """The operation, its settings after the rate and the weight decay, and its flags."""
         raise NotImplementedError
@@ -122,25 +131,25 @@ class _Fused(Optimizer):
         given, names = (group["lr"], group["weight_decay"], *more), self.state_names(group)
         settings = [x.item() if isinstance(x, _NUMPY) else x for x in given]
         flags["decay"], flags["maximize"] = is_on(settings[1]), bool(group["maximize"])
-        count = len(names) + bool(names)
+        names = ("step", *names) if names else ()
 
         def update(p: Tensor, g: Tensor) -> None:
-            if op is not _sgd_update and p.dtype.kind == "c":
+            dtype = p.dtype
+            if op is not _sgd_update and dtype.kind == "c":
                 raise UnsupportedError(
                     f"{type(self).__name__} cannot train a complex parameter. Use SGD, or keep "
                     "the real and imaginary parts as two parameters."
                 )
-            state = self.state[p]
-            kept = (state if len(state) == count else self._resized(p, group)).values()
-            update_with(op, (p, g, *settings, *kept), flags, (p, *kept))
+            try:
+                kept = [*map(self.state[p].__getitem__, names)] if names else []
+            except KeyError:  # a setting such as `momentum` has been switched on
+                self.state[p] = self._blank_state(p, group) | self.state[p]
+                kept = [self.state[p][name] for name in names]
+            wide = state_dtype(dtype)
+            operands = (p, g) if wide is dtype else (cast(p, wide), cast(g, wide))
+            update_with(op, (*operands, *settings, *kept), flags, (p, *kept))
 
         return update
-
-    def _resized(self, param: Tensor, group: ParamGroup) -> State:
-        """The state after a setting such as `momentum` has been switched on or off."""
-        earlier, blank = self.state[param], self._blank_state(param, group)
-        self.state[param] = {name: earlier.get(name, zeros) for name, zeros in blank.items()}
-        return self.state[param]
 
 
 class SGD(_Fused):
@@ -183,8 +192,10 @@ class SGD(_Fused):
 
     def state_dict(self) -> dict[str, Any]:
         saved = super().state_dict()
-        for state in saved["state"].values():
-            del state["step"]
+        # PyTorch's keeps no count. A buffer in use tells that it began, but a subclass may count.
+        for group in saved["param_groups"] if type(self) is SGD else ():
+            for position in group["params"] if is_on(group["momentum"]) else ():
+                saved["state"].get(position, {}).pop("step", None)
         return saved
 
 
@@ -264,6 +275,11 @@ class RMSprop(_Fused):
         defaults = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay}
         more = {"momentum": momentum, "centered": centered, "maximize": maximize}
         super().__init__(params, {**defaults, **more})
+
+    def check(self, group: Mapping[str, Any]) -> None:
+        super().check(group)
+        if not 0 <= group["alpha"] <= 1:  # above 1, the mean square turns negative
+            raise ValueError(f"RMSprop: alpha must be in [0, 1], not {group['alpha']}")
 
     def state_names(self, group: ParamGroup) -> tuple[str, ...]:
         mean = ("grad_avg",) * bool(group["centered"])

@@ -1,5 +1,6 @@
 """`Optimizer`: parameter groups, their state, and the loop that updates them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,11 @@ import numpy as np
 from autograd_lite._graph.mode import enable_grad, no_grad
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.op import Op, Options, Value
-from autograd_lite._state import clear_gradients, restore_tensors
+from autograd_lite._state import clear_gradients, copied, restore_tensors
 from autograd_lite._tensor.tensor import Tensor, plain_values, wrap
 from autograd_lite.errors import CheckpointError, GradientError, UnsupportedError
 
-State = dict[str, Tensor]
+State = dict[str, Any]
 
 
 class ParamGroup(dict[str, Any]):
@@ -26,11 +27,17 @@ def is_on(setting: Any) -> bool:
     return isinstance(setting, Tensor) or bool(setting != 0)
 
 
+def state_dtype(dtype: np.dtype) -> np.dtype:
+    """The dtype in which to update a parameter. In float16, `eps` and small squares would be 0."""
+    return np.dtype(np.float32) if dtype.char == "e" else dtype
+
+
 def update_with(
     op: Op, operands: Sequence[Value], options: Options, targets: Sequence[Tensor]
 ) -> None:
-    """Make each of the operation's results the value of its target, which is among the operands."""
-    arrays = plain_values(operands)
+    """Make each of the operation's results the value of its target, in the target's dtype."""
+    # A target may be written directly only if it is known to be plain, as an operand is.
+    arrays = plain_values(operands) if operands[0] is targets[0] else None
     if arrays is None:
         for target, result in zip(targets, op(*operands, **options), strict=True):
             target._write(cast(result, target.dtype))
@@ -40,7 +47,10 @@ def update_with(
 
 
 class Optimizer:
-    """Updates parameters from their gradients. A subclass defines `updater` and `state_names`.
+    """Updates parameters from their gradients.
+
+    A subclass defines `updater` and `state_names`. Or, as in PyTorch, it defines `step` and keeps
+    what it likes in `self.state[param]`. Either way `state_dict` holds all of `state`.
 
     Args:
         params: Tensors, or groups: dicts with "params" and the settings that differ for them.
@@ -50,7 +60,7 @@ class Optimizer:
     def __init__(self, params: Iterable[Any], defaults: Mapping[str, Any]) -> None:
         self.defaults = dict(defaults)
         self.param_groups: list[ParamGroup] = []
-        self.state: dict[Tensor, State] = {}
+        self.state: dict[Any, State] = defaultdict(dict)
         entries = self._listed(params)
         if not entries:
             raise ValueError(
@@ -83,11 +93,6 @@ class Optimizer:
 
     def check(self, group: Mapping[str, Any]) -> None:
         """Raise if a setting makes no sense."""
-        for name in ("lr", "eps", "momentum", "weight_decay", "alpha"):
-            if not group.get(name, 0) >= 0:
-                raise ValueError(
-                    f"{type(self).__name__}: {name} must be at least 0, not {group[name]}"
-                )
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters, with settings of their own."""
@@ -97,6 +102,7 @@ class Optimizer:
         given = param_group["params"]
         params = [given] if isinstance(given, Tensor) else self._listed(given)
         params = [p[1] if isinstance(p, tuple) else p for p in params]  # from named_parameters()
+        taken = set(self._parameters())
         for param in params:
             if not isinstance(param, Tensor):
                 raise UnsupportedError(
@@ -108,17 +114,19 @@ class Optimizer:
                     f"{name}: the tensor of shape {param.shape} was computed from others, so it "
                     "cannot be trained. Use t.detach().requires_grad_()."
                 )
-            if param in self.state:
+            if param in taken:
                 raise ValueError(f"{name}: the parameter of shape {param.shape} is in two groups")
         group = ParamGroup({**self.defaults, **param_group, "params": list(dict.fromkeys(params))})
         self.check(group)
         self.param_groups.append(group)
-        self.state.update({param: self._blank_state(param, group) for param in group["params"]})
+        if self.state_names(group):  # made now, since a compiled step cannot add to a dict
+            self.state.update({param: self._blank_state(param, group) for param in group["params"]})
 
     def _blank_state(self, param: Tensor, group: ParamGroup) -> State:
         # The system gives np.zeros memory only when it is first written.
-        state = {name: wrap(np.zeros(param.shape, param.dtype)) for name in self.state_names(group)}
-        return {"step": wrap(np.zeros((), np.float32)), **state} if state else {}
+        dtype = state_dtype(param.dtype)
+        state = {name: wrap(np.zeros(param.shape, dtype)) for name in self.state_names(group)}
+        return {"step": Tensor(0, dtype=np.float32), **state} if state else {}
 
     def _parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
@@ -142,14 +150,20 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state as they are now, with parameters known by their positions."""
         positions = {param: position for position, param in enumerate(self._parameters())}
+        idle = {
+            param
+            for group in self.param_groups
+            for param in group["params"]
+            if _is_blank(self.state.get(param, {}), self.state_names(group))
+        }
         return {
             "state": {
-                positions[param]: {name: value.detach() for name, value in state.items()}
-                for param, state in self.state.items()
-                if state and state["step"] > 0
+                positions.get(key, key): copied(state)  # a key may also be a name
+                for key, state in self.state.items()
+                if key not in idle
             },
             "param_groups": [
-                {**group, "params": [positions[param] for param in group["params"]]}
+                copied({**group, "params": [positions[param] for param in group["params"]]})
                 for group in self.param_groups
             ],
         }
@@ -165,32 +179,53 @@ class Optimizer:
             raise CheckpointError(
                 f"{name}: the saved groups have sizes {sizes[0]}, not {sizes[1]}."
             )
-        groups, states = [], {}
-        targets: State = {}
-        values: dict[str, Any] = {}
+        groups = []
         for ours, theirs in zip(self.param_groups, saved, strict=True):
             if absent := [key for key in self.defaults if key not in theirs]:
                 raise CheckpointError(
                     f"{name}: the state is another optimizer's: it lacks {absent}."
                 )
-            groups.append(ParamGroup({**theirs, "params": ours["params"]}))
+            groups.append(ParamGroup({**copied(theirs), "params": ours["params"]}))
             self.check(groups[-1])
-            for param, position in zip(ours["params"], theirs["params"], strict=True):
-                states[param] = self._blank_state(param, groups[-1])
-                if entries := state_dict["state"].get(position):
-                    targets |= {f"{position}.{key}": x for key, x in states[param].items()}
-                    # PyTorch's SGD keeps no count; all that matters is that it has started.
-                    values |= {f"{position}.{key}": x for key, x in {"step": 1, **entries}.items()}
-        restore_tensors(name, targets, values)
+        positions = [position for group in saved for position in group["params"]]
+        self._load_state(
+            state_dict["state"], dict(zip(self._parameters(), positions, strict=True)), groups
+        )
         for ours, group in zip(self.param_groups, groups, strict=True):
             for key in group:
                 ours[key] = group[key]
-        for param, state in states.items():  # the same tensors, so that nothing compiles again
-            if state.keys() == self.state[param].keys():
-                for target, value in zip(self.state[param].values(), state.values(), strict=True):
-                    target._write(cast(value, target.dtype))
-            else:
-                self.state[param] = state
+
+    def _load_state(
+        self, saved: Mapping[Any, Any], positions: dict[Tensor, Any], groups: list[ParamGroup]
+    ) -> None:
+        """Check the entries that `state_names` declares, and take any others as they are."""
+        declared = {p: self._blank_state(p, group) for group in groups for p in group["params"]}
+        targets: State = {}
+        values: State = {}
+        for param, position in positions.items():
+            if entries := saved.get(position):
+                targets |= {f"{position}.{key}": x for key, x in declared[param].items()}
+                # PyTorch's SGD keeps no count; all that matters is that it has started.
+                entries = {"step": 1, **entries}
+                values |= {f"{position}.{k}": x for k, x in entries.items() if k in declared[param]}
+        restore_tensors(type(self).__name__, targets, values)
+        states: dict[Any, State] = {k: copied(x) for k, x in saved.items() if isinstance(k, str)}
+        for param, position in positions.items():
+            state = self.state.get(param, {})
+            for key, value in declared[param].items():
+                if isinstance(old := state.get(key), Tensor) and old.dtype == value.dtype:
+                    old._write(value)
+                    declared[param][key] = old  # the same tensor, so nothing compiles again
+            others = {k: x for k, x in saved.get(position, {}).items() if k not in declared[param]}
+            state.clear()
+            state.update(declared[param] | copied(others))
+            if state:
+                states[param] = state
+        self.state.clear()
+        self.state.update(states)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:  # PyTorch's subclasses call this
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         lines = [
@@ -198,3 +233,9 @@ class Optimizer:
             for group in self.param_groups
         ]
         return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
+
+
+def _is_blank(state: State, names: Sequence[str]) -> bool:
+    """Whether a parameter's state is still as it was made, so that there is nothing to save."""
+    made = {"step", *names} if names else set()
+    return state.keys() <= made and not any(np.any(value) for value in state.values())
