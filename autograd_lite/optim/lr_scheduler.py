@@ -10,120 +10,32 @@ A schedule's count and its rates are tensors, and `rate` is plain arithmetic, so
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from bisect import bisect
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode
 from autograd_lite._ops.op import Value
 from autograd_lite._tensor.tensor import Tensor
-from autograd_lite.errors import CheckpointError
-from autograd_lite.optim.optimizer import Optimizer, ParamGroup
+from autograd_lite.optim.optimizer import Optimizer
+from autograd_lite.optim.schedule import LRScheduler, ScheduledGroup
 
+__all__ = [
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "ScheduledGroup",
+    "SequentialLR",
+    "StepLR",
+]
 
-def _read(scalar: Tensor) -> Value:
-    if mode.recorder is None:
-        return scalar.item()
-    return mode.recorder.item(scalar) if scalar.dtype.kind == "f" else scalar.detach()
-
-
-class ScheduledGroup(ParamGroup):
-    """A group whose "lr" lives in a tensor, where a compiled step can write it.
-
-    It still reads as a float, so that a list of the rates so far keeps its values.
-    """
-
-    rate: Tensor
-
-    @classmethod
-    def convert(cls, group: Any) -> None:
-        """Make a group one of these, in place, since the user may hold on to it."""
-        if not isinstance(group, cls):
-            group.rate = Tensor(float(group["lr"]))
-            group.__class__ = cls
-
-    def __getitem__(self, key: str) -> Any:
-        return _read(self.rate) if key == "lr" else super().__getitem__(key)
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key == "lr":
-            self.rate.assign(value)
-        else:
-            super().__setitem__(key, value)
-
-    def __iter__(self) -> Iterator[str]:  # without this, dict(group) would skip __getitem__
-        return super().__iter__()
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ScheduledGroup, (dict(self),), vars(self)
-
-    get, items, values = Mapping.get, Mapping.items, Mapping.values  # type: ignore[assignment]
-    update = MutableMapping.update
-
-
-class LRScheduler:
-    """The base of the schedules. A subclass defines `rate`, or `get_lr` as in PyTorch."""
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self.optimizer = optimizer
-        for group in optimizer.param_groups:
-            if last_epoch != -1 and "initial_lr" not in group:
-                raise ValueError("last_epoch resumes a schedule: load the optimizer's state first")
-            group.setdefault("initial_lr", float(group["lr"]))
-            ScheduledGroup.convert(group)
-        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
-        self._count = Tensor(last_epoch)
-        self.step()
-
-    @property
-    def last_epoch(self) -> Value:
-        """How many times `step` has been called."""
-        return _read(self._count)
-
-    def rate(self, t: Value, lr: Value, group: int) -> Value:
-        """The learning rate of group number `group` after `t` steps, given the one before."""
-        raise TypeError(f"{type(self).__name__} defines neither rate() nor get_lr().")
-
-    def get_lr(self) -> list[Value]:
-        """The rate that each group should have now."""
-        t, groups = self.last_epoch, self.optimizer.param_groups
-        self.base_lrs += [group["lr"] for group in groups[len(self.base_lrs) :]]
-        return [self.rate(t, group["lr"], i) for i, group in enumerate(groups)]
-
-    def get_last_lr(self) -> list[float]:
-        """The rate that each group has."""
-        return [group["lr"] for group in self.optimizer.param_groups]
-
-    def step(self) -> None:
-        """Move one step along the schedule."""
-        self._count.assign(self.last_epoch + 1)
-        self._set(self.get_lr())
-
-    def _set(self, rates: Iterable[Value]) -> None:
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            ScheduledGroup.convert(group)  # it may have been added since
-            group["lr"] = rate
-
-    def state_dict(self) -> dict[str, Any]:
-        """Where the schedule stands. Its settings come from the constructor."""
-        rates = {"base_lrs": list(self.base_lrs), "_last_lr": self.get_last_lr()}
-        return {"last_epoch": self.last_epoch, **rates}
-
-    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Go on from a `state_dict`, or raise and change nothing."""
-        name, groups = type(self).__name__, len(self.optimizer.param_groups)
-        if absent := [key for key in self.state_dict() if key not in state_dict]:
-            raise CheckpointError(f"{name}: this is not a schedule's state: it lacks {absent}.")
-        if (saved := len(state_dict["_last_lr"])) != groups:
-            raise CheckpointError(f"{name}: the state has {saved} parameter groups, not {groups}.")
-        self._count.assign(state_dict["last_epoch"])
-        self.base_lrs[:] = state_dict["base_lrs"]
-        self._set(state_dict["_last_lr"])
+_LRScheduler = LRScheduler  # the name by which many of PyTorch's subclasses know it
 
 
 def _positive(name: str, value: Any) -> Any:
@@ -245,12 +157,19 @@ class LambdaLR(LRScheduler):
         factor = self.lr_lambda if callable(self.lr_lambda) else self.lr_lambda[group]
         return self.base_lrs[group] * factor(t)
 
+    def _take_back_step(self, loaded: list[float]) -> None:
+        """Its rates do not depend on those before, so there is nothing to take back."""
+
 
 class SequentialLR(LRScheduler):
     """One schedule after another. At each milestone the next begins, from the starting rate."""
 
     def __init__(
-        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int]
+        self,
+        optimizer: Optimizer,
+        schedulers: Sequence[LRScheduler],
+        milestones: Sequence[int],
+        last_epoch: int = -1,
     ) -> None:
         self.schedulers, self.starts = list(schedulers), [0, *milestones]
         if len(self.starts) != len(schedulers) or any(a > b for a, b in pairwise(self.starts)):
@@ -263,11 +182,44 @@ class SequentialLR(LRScheduler):
         super().__init__(optimizer)
         for schedule in schedulers:
             schedule.base_lrs = self.base_lrs
+        for _ in range(last_epoch + 1):  # making the schedules has overwritten any loaded rates
+            self.step()
 
-    def rate(self, t: Value, lr: Value, group: int) -> Value:
-        result = lr
-        for start, schedule in zip(self.starts, self.schedulers, strict=True):
-            before = np.where(t == start, self.base_lrs[group], lr)
-            rate = schedule.rate((t - start) * (t >= start), before, group)
-            result = np.where(t >= start, rate, result)
-        return result
+    def get_lr(self) -> list[Value]:
+        t, lrs = self.last_epoch, self._last_lr_of_all_groups()
+        rates = lrs
+        for start, schedule in self._candidates(t):
+            pairs = zip(self.base_lrs, lrs, strict=True)
+            previous = [_choose(t == start, base, lr) for base, lr in pairs]
+            own = schedule._rates_after((t - start) * (t >= start), previous)
+            rates = [_choose(t >= start, *pair) for pair in zip(own, rates, strict=True)]
+        return rates
+
+    def step(self) -> None:
+        t = self.last_epoch + 1
+        if any(schedule._overrides("step") for schedule in self.schedulers):
+            start, schedule = self._candidates(int(t))[0]
+            if t > start:
+                self.last_epoch, schedule.last_epoch = t, t - start - 1
+                schedule.step()
+                return
+        super().step()
+
+    def _candidates(self, t: Value) -> list[tuple[int, LRScheduler]]:
+        """The schedule that is in force, with its start. In a compiled step that may be any."""
+        stages = list(zip(self.starts, self.schedulers, strict=True))
+        return stages if isinstance(t, Tensor) else [stages[bisect(self.starts, t) - 1]]
+
+    def _overrides(self, method: str) -> bool:
+        """Its `step` is more than `get_lr` only if that of one of its schedules is."""
+        if method == "step" and type(self).step is SequentialLR.step:
+            return any(schedule._overrides(method) for schedule in self.schedulers)
+        return super()._overrides(method)
+
+    def _is_built_in(self) -> bool:
+        return super()._is_built_in() and all(each._is_built_in() for each in self.schedulers)
+
+
+def _choose(condition: Value, a: Value, b: Value) -> Value:
+    """`np.where`, but plain numbers stay plain."""
+    return np.where(condition, a, b) if isinstance(condition, Tensor) else a if condition else b
