@@ -17,9 +17,37 @@ def _checked(container: Module, layer: Any) -> Any:
     return layer
 
 
-def _layers(container: Module) -> dict[str, Any]:
-    """Every attribute that can be called is a layer, except a replaced `forward`."""
-    return {name: x for name, x in vars(container).items() if callable(x) and name != "forward"}
+class _NamedLayers(Module):
+    """A container whose layers are attributes.
+
+    A module is a layer however it was set. A function is one only if it was added as a layer, or
+    has replaced one.
+    """
+
+    _helpers: frozenset[str] = frozenset()  # the attributes that can be called but are no layers
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_module = isinstance(getattr(value, "__wrapped__", value), Module)  # or a compiled one
+        is_layer = is_module or self._is_layer(name)
+        super().__setattr__(name, value)
+        if callable(value):
+            self._mark(name, is_layer)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a layer, which may also be a function."""
+        super().add_module(name, module)
+        self._mark(name, is_layer=True)
+
+    def _mark(self, name: str, is_layer: bool) -> None:
+        if is_layer == (name in self._helpers):
+            self._helpers ^= {name}
+
+    def _is_layer(self, name: str) -> bool:
+        return callable(vars(self).get(name)) and name not in self._helpers
+
+    def _by_name(self) -> dict[str, Any]:
+        others = {"forward", *self._helpers}  # `forward` may have been replaced
+        return {name: x for name, x in vars(self).items() if callable(x) and name not in others}
 
 
 class ModuleList(Module, MutableSequence[Any]):
@@ -61,7 +89,7 @@ class ModuleList(Module, MutableSequence[Any]):
         self._layers.insert(index, _checked(self, module))
 
 
-class ModuleDict(Module, MutableMapping[str, Any]):
+class ModuleDict(_NamedLayers, MutableMapping[str, Any]):
     """Layers by name. A name also works as an attribute.
 
     >>> from autograd_lite import nn
@@ -76,23 +104,27 @@ class ModuleDict(Module, MutableMapping[str, Any]):
         self.update(modules or {})
 
     def __len__(self) -> int:
-        return len(_layers(self))
+        return len(self._by_name())
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_layers(self))
+        return iter(self._by_name())
 
     def __getitem__(self, name: str) -> Any:
-        return _layers(self)[name]
+        return self._by_name()[name]
 
     def __setitem__(self, name: str, layer: Module) -> None:
         self.add_module(name, _checked(self, layer))
 
     def __delitem__(self, name: str) -> None:
-        del vars(self)[name]
+        if not self._is_layer(name):
+            raise KeyError(name)
+        delattr(self, name)
 
 
-class Sequential(Module):
+class Sequential(_NamedLayers):
     """Layers that run one after the other, given in order or as a dict by name.
+
+    As in PyTorch, a module that is set as an attribute becomes the last layer. A function does not.
 
     >>> from autograd_lite import nn
     >>> Sequential(nn.Linear(2, 3), nn.ReLU())
@@ -109,10 +141,10 @@ class Sequential(Module):
             self.add_module(str(name), _checked(self, layer))
 
     def _named_layers(self) -> list[tuple[str, Any]]:
-        return list(_layers(self).items())
+        return list(self._by_name().items())
 
     def forward(self, input: Any) -> Tensor | Any:
-        for layer in _layers(self).values():
+        for layer in self._by_name().values():
             input = layer(input)
         return input
 
@@ -133,7 +165,8 @@ class Sequential(Module):
     def _renumber(self, layers: list[Any]) -> None:
         for name, _ in self._named_layers():
             delattr(self, name)
-        vars(self).update((str(position), layer) for position, layer in enumerate(layers))
+        for position, layer in enumerate(layers):
+            self.add_module(str(position), layer)
 
     def __delitem__(self, index: int | slice) -> None:
         layers = list(self)
