@@ -9,7 +9,7 @@ import numpy as np
 from autograd_lite._graph.mode import enable_grad, no_grad
 from autograd_lite._ops.elementwise import cast, require
 from autograd_lite._tensor.tensor import Tensor, as_tensor
-from autograd_lite.data import shard_rows
+from autograd_lite.data.loader import shard_rows
 from autograd_lite.distributed.collectives import all_reduce, broadcast, wire_type
 from autograd_lite.distributed.world import communicator, meet, world_size
 from autograd_lite.errors import DistributedError, UnsupportedError

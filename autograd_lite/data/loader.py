@@ -1,17 +1,23 @@
-"""`DataLoader`: batches of a data set, in order or shuffled."""
+"""`DataLoader`: the order of the examples, each rank's share, and the place to resume from."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from autograd_lite._random import generator
-from autograd_lite._tensor.tensor import Tensor, as_array, wrap
-from autograd_lite.errors import CheckpointError, ShapeError, UnsupportedError
-
-__all__ = ["DataLoader", "Dataset", "TensorDataset", "default_collate"]
+from autograd_lite._tensor.tensor import Tensor
+from autograd_lite.data.collate import default_collate
+from autograd_lite.data.datasets import (
+    NamedColumns,
+    TensorDataset,
+    as_dataset,
+    is_numeric,
+    take_rows,
+)
+from autograd_lite.errors import CheckpointError, UnsupportedError
 
 shard_rows = Tensor(1.0)
 """The rows of the batch that a sharded loader is at, or 1. A `DistributedOptimizer` weighs this
@@ -30,73 +36,24 @@ def _at_batch(rows: int) -> Iterator[None]:
         shard_rows._write(np.array(next(reversed(_open_batches.values()), 1), float))
 
 
-class Dataset:
-    """An optional base for data sets. All that counts is `__len__` and `__getitem__`."""
-
-
-def _rows(column: Any, index: Any) -> Tensor:
-    if isinstance(column, Tensor):
-        return column[index]
-    return wrap(as_array(column[np.asarray(index)]))  # an array index always gives a copy
-
-
-class TensorDataset(Dataset):
-    """Arrays or tensors with one row per example. They are not copied, so they may be memory maps.
-
-    >>> TensorDataset(np.eye(2), [5, 6])[1]
-    (Tensor([0., 1.]), Tensor(6))
-    """
-
-    def __init__(self, *tensors: Any) -> None:
-        self.tensors = [x if isinstance(x, Tensor) else as_array(x) for x in tensors]
-        if len(lengths := {x.shape[:1] for x in self.tensors}) != 1 or () in lengths:
-            raise ShapeError(
-                f"TensorDataset: shapes {[x.shape for x in self.tensors]} must agree on their "
-                "first axis, which counts the examples."
-            )
-
-    def __len__(self) -> int:
-        return len(self.tensors[0])
-
-    def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
-        index = np.arange(len(self))[index] if isinstance(index, slice) else index
-        return tuple(_rows(column, index) for column in self.tensors)
-
-
-def default_collate(samples: Sequence[Any], keep: int | None = None) -> Any:
-    """Stack the first `keep` samples into tensors, within their tuples or dicts.
-
-    >>> default_collate([{"x": 1.0, "name": "a"}, {"x": 2.0, "name": "b"}])
-    {'x': Tensor([1., 2.]), 'name': ['a', 'b']}
-    """
-    first = samples[0]
-    if isinstance(first, Mapping):
-        if any(sample.keys() != first.keys() for sample in samples):
-            raise ShapeError("DataLoader: the samples have different keys. Pass a collate_fn.")
-        return {key: default_collate([sample[key] for sample in samples], keep) for key in first}
-    if isinstance(first, str | bytes):
-        return list(samples[:keep])
-    fields = isinstance(first, tuple) or (
-        isinstance(first, list) and not all(map(np.isscalar, first))
-    )
-    if len(shapes := {(len(x),) if fields else np.shape(x) for x in samples}) > 1:
-        raise ShapeError(
-            f"DataLoader: cannot stack samples of shapes {sorted(shapes)[:4]}. Pad them to one "
-            "shape, in the data set or in a collate_fn."
-        )
-    if fields:
-        parts = [default_collate(column, keep) for column in zip(*samples, strict=True)]
-        return first._make(parts) if hasattr(first, "_make") else tuple(parts)
-    batch: Any = np.stack(samples)
-    batch = batch if isinstance(batch, Tensor) else wrap(as_array(batch))
-    return batch if keep is None else batch[:keep]
+def _batch(dataset: Any, indices: np.ndarray) -> Any:
+    if type(dataset) is TensorDataset:  # a subclass may change each sample
+        return dataset[indices]
+    if isinstance(dataset, NamedColumns):
+        return {key: _batch(column, indices) for key, column in dataset.columns.items()}
+    if is_numeric(dataset):
+        return take_rows(dataset, indices)
+    if not len(indices):
+        return default_collate([dataset[0]], keep=0)
+    return default_collate([dataset[i] for i in indices.tolist()])
 
 
 class DataLoader:
     """Iterates over batches, which are tensors in the form of one sample.
 
     Args:
-        dataset: An array, a tuple of arrays, or anything with `len` and integer indexing.
+        dataset: An array, a pandas Series or DataFrame, a tuple or dict of those, or anything
+            with `len` and integer indexing.
         shuffle: Use a new random order in each pass.
         drop_last: Leave out a last batch that is not full.
         collate_fn: Makes a batch from a list of samples, in place of `default_collate`.
@@ -132,7 +89,7 @@ class DataLoader:
         if not 0 <= self.shard[0] < self.shard[1]:
             raise ValueError(f"DataLoader: shard must be (rank, world_size), not {shard}")
         columns = isinstance(dataset, tuple) and not any(isinstance(x, tuple) for x in dataset)
-        self.dataset: Any = TensorDataset(*dataset) if columns else dataset
+        self.dataset: Any = TensorDataset(*dataset) if columns else as_dataset(dataset)
         self.batch_size, self.shuffle = operator.index(batch_size), shuffle
         self.drop_last, self.collate_fn = drop_last, collate_fn
         self.seed = 0 if seed is None and shard else seed
@@ -169,13 +126,7 @@ class DataLoader:
     def _batch(self, indices: np.ndarray) -> Any:
         if self.collate_fn is not None:
             return self.collate_fn([self.dataset[i] for i in indices.tolist()])
-        if type(self.dataset) is TensorDataset:  # a subclass may change each sample
-            return self.dataset[indices]
-        if isinstance(self.dataset, np.ndarray | Tensor):
-            return _rows(self.dataset, indices)
-        if not len(indices):
-            return default_collate([self.dataset[0]], keep=0)
-        return default_collate([self.dataset[i] for i in indices.tolist()])
+        return _batch(self.dataset, indices)
 
     def _identity(self) -> dict[str, Any]:
         sizes = {"examples": len(self.dataset), "batch_size": self.batch_size}
