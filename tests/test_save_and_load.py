@@ -2,10 +2,15 @@ import errno
 import json
 import os
 import pickle
+import stat
+import subprocess
+import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from numpy.testing import assert_array_equal
 
 import autograd_lite as ag
 import autograd_lite.nn.functional as F
@@ -61,6 +66,103 @@ def test_a_full_disk_leaves_the_earlier_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         ag.save({"epoch": 2}, path)
     assert ag.load(path) == {"epoch": 1} and list(path.parent.iterdir()) == [path]
+
+
+def test_every_dtype_and_layout_against_safetensors(path):
+    grid = np.arange(1200 * 700).reshape(1200, 700)  # several chunks
+    state = {
+        **{np.dtype(code).name: np.arange(3).astype(code) for code in "?bhiqBHIQefdF"},
+        **{"transposed": grid.T, "reversed": grid[::-1, ::3], "column": grid[:, 1]},
+        **{"broadcast": np.broadcast_to(1.5, (3, 5)), "empty": np.ones((0, 2)), "0-d": np.array(7)},
+        **{"big-endian": np.arange(3, dtype=">f4"), "é": np.ones(1)},
+    }
+    ag.save(state, path)
+    ours, theirs = ag.load(path), safetensors.numpy.load_file(path)
+    for name, array in state.items():
+        expected = array.astype(array.dtype.newbyteorder("="))
+        assert_array_equal(theirs[name], expected, strict=True)
+        assert_array_equal(ours[name].numpy(), expected, strict=True)
+
+
+def test_what_a_file_cannot_hold_leaves_nothing(path, monkeypatch):
+    with pytest.raises(CheckpointError, match="'z' is complex128"):
+        ag.save({"z": np.array([1j])}, path)
+    monkeypatch.setattr("autograd_lite._checkpoint.tensor_file._MAX_HEADER", 1000)
+    with pytest.raises(CheckpointError, match="long lists"):
+        ag.save({"losses": [0.5] * 1000}, path)
+    assert not list(path.parent.iterdir())
+
+
+def test_saving_and_loading_hold_no_second_copy(path):
+    weights = np.ones((3000, 3000), np.float32)
+    tracemalloc.start()
+    try:
+        ag.save({"plain": weights, "transposed": weights.T}, path)
+        saving = tracemalloc.get_traced_memory()[1]
+        ag.load(path)
+        loading = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    size = path.stat().st_size
+    assert saving < 0.2 * size and size < loading < 1.2 * size
+
+
+SHORT_OF_MEMORY = """
+import resource, sys
+import numpy as np
+from autograd_lite import load, save
+
+weights = np.ones(25_000_000, np.float32)
+in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + weights.nbytes // 3,) * 2)
+save({"w": weights}, sys.argv[1])
+try:
+    load(sys.argv[1])
+except MemoryError:
+    del weights
+    print(load(sys.argv[1])["w"].shape)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this cap")
+def test_a_third_more_memory_is_enough_and_less_is_a_memory_error(path):
+    printed = subprocess.check_output([sys.executable, "-c", SHORT_OF_MEMORY, path], text=True)
+    assert printed == "(25000000,)\n"
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot sync a folder")
+def test_the_file_is_synced_before_the_rename_and_the_folder_after(path, monkeypatch):
+    synced = []
+
+    def note(descriptor):
+        synced.append((stat.S_ISDIR(os.fstat(descriptor).st_mode), path.exists()))
+
+    monkeypatch.setattr(os, "fsync", note)
+    ag.save({}, path)
+    assert synced == [(False, False), (True, True)]
+
+
+SLOW_WRITER = """
+import os, sys
+import autograd_lite as ag
+
+os.fsync = lambda descriptor: input("writing\\n")
+ag.save({"epoch": 1}, sys.argv[1])
+"""
+
+
+def test_a_draft_is_deleted_once_its_writer_is_dead(path):
+    others = path.with_name(".notes.partial")
+    others.touch()
+    command = [sys.executable, "-c", SLOW_WRITER, path.with_name("other.safetensors")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        (draft,) = set(path.parent.glob("*.partial")) - {others}
+        ag.save({"epoch": 2}, path)
+        assert draft.exists()
+        writer.kill()
+    ag.save({"epoch": 3}, path)
+    assert set(path.parent.iterdir()) == {path, others}
 
 
 def test_a_mismatch_lists_everything_and_changes_nothing():
