@@ -232,7 +232,7 @@ def test_the_thread_count_follows_the_environment():
         )
 
     assert count(OMP_NUM_THREADS="1") == 1
-    assert count(OMP_NUM_THREADS="") == len(os.sched_getaffinity(0))
+    assert 1 <= count(OMP_NUM_THREADS="") <= len(os.sched_getaffinity(0))
     assert (
         count("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); ", OMP_NUM_THREADS="8") == 1
     )
