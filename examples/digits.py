@@ -25,9 +25,9 @@ def bundled_digits():
     return table[:, :-1].reshape(-1, 28, 28), table[:, -1]
 
 
-def load_data(folder, rng):
+def load_data(folder, rng, name=None):
     """Training and test sets of standardised (m, height, width, channels) images and labels."""
-    splits = {"train": bundled_digits()} if folder is None else idx.load(folder.expanduser())
+    splits = {"train": bundled_digits()} if folder is None else idx.load(folder.expanduser(), name)
     images, labels = splits["train"]
     if len(labels) < 5:
         raise ValueError(f"{len(labels)} images are too few to train on.")
@@ -113,16 +113,19 @@ def positive(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="DIR", help="MNIST-format IDX files")
+    parser.add_argument("--data-set", metavar="NAME", help="which one, if the folder has several")
     parser.add_argument("--epochs", type=positive, default=10)
     parser.add_argument("--batch-size", type=positive, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--graph", default="out/digits.svg", help="where to draw the model")
     args = parser.parse_args()
+    if args.data_set and not args.data:
+        parser.error("--data-set needs --data")
 
     ag.manual_seed(args.seed)
     rng = np.random.default_rng(args.seed % 2**64)
     try:
-        (images, labels), test = load_data(args.data, rng)
+        (images, labels), test = load_data(args.data, rng, args.data_set)
         model = make_model(*images.shape[1:], classes=int(labels.max()) + 1)
         save_graph(model, images[: args.batch_size], labels[: args.batch_size], args.graph)
     except (OSError, ValueError) as problem:

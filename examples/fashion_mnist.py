@@ -83,6 +83,7 @@ def plot(losses, accuracies, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEBIAN_FOLDER, help="a folder of IDX files")
+    parser.add_argument("--data-set", metavar="NAME", help="which one, if the folder has several")
     parser.add_argument("--epochs", type=positive, default=6)
     parser.add_argument("--limit", type=positive, help="use only this many images of each split")
     parser.add_argument("--plot", type=Path, default=Path("out/fashion_mnist.png"))
@@ -91,7 +92,7 @@ def main():
     began = time.perf_counter()
     ag.manual_seed(0)
     try:
-        splits = load_data(args.data, np.random.default_rng(0))
+        splits = load_data(args.data, np.random.default_rng(0), args.data_set)
         args.plot.parent.mkdir(parents=True, exist_ok=True)
     except (OSError, ValueError) as problem:
         sys.exit(f"error: {problem}")

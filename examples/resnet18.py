@@ -84,6 +84,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     debian = Path("/usr/share/datasets/fashion-mnist")
     parser.add_argument("--data", type=Path, default=debian, help="a folder of IDX files")
+    parser.add_argument("--data-set", metavar="NAME", help="which one, if the folder has several")
     parser.add_argument("--weights", type=Path, help=f"a local copy of {REPOSITORY}")
     parser.add_argument("--steps", type=positive, default=300)
     parser.add_argument("--batch-size", type=positive, default=32)
@@ -94,7 +95,7 @@ def main():
 
     ag.manual_seed(0)
     try:
-        splits = idx.load(args.data.expanduser())
+        splits = idx.load(args.data.expanduser(), args.data_set)
         if "test" not in splits or len(splits["train"][1]) < args.batch_size:
             raise ValueError(f"{args.data} needs test images and a full batch of training images.")
         training = Pictures(*splits["train"], args.size)

@@ -77,6 +77,10 @@ def test_a_wrong_folder_gets_one_line(tmp_path):
         ("{split}-{kind}.idx{n}-ubyte", bytes),  # unpacked on Windows
         ("MNIST/raw/{split}-{kind}-idx{n}-ubyte", bytes),  # torchvision
         ("{split}-{kind}-idx{n}-ubyte/{split}-{kind}-idx{n}-ubyte", bytes),  # Kaggle
+        ("{split}/{split}-{kind}-idx{n}-ubyte", bytes),
+        ("{split}/{kind}-idx{n}-ubyte", bytes),
+        ("MNIST/{split}/{kind}/{split}-{kind}-idx{n}-ubyte", bytes),
+        ("{split} set/{split}-{kind}-idx{n}-ubyte", bytes),
         ("emnist-digits-{split}-{kind}-idx{n}-ubyte.gz", gzip.compress),
     ],
 )
@@ -122,3 +126,54 @@ def test_two_data_sets_are_never_mixed(tmp_path):
     write_data(tmp_path / "KMNIST" / "raw")
     with pytest.raises(ValueError, match="several data sets"):
         idx.load(tmp_path)
+    assert list(idx.load(tmp_path, "mnist")) == ["train", "test"]
+
+
+@pytest.mark.parametrize(
+    ("training", "test"), [("train", "test"), ("", "test"), ("", "more/raw"), ("raw", "")]
+)
+def test_test_files_in_another_folder_are_found(tmp_path, training, test):
+    write_data(tmp_path / training, splits=["train"])
+    write_data(tmp_path / test, splits=["t10k"])
+    assert list(idx.load(tmp_path)) == ["train", "test"]
+
+
+def test_the_test_files_of_a_data_set_further_down_are_not_taken(tmp_path):
+    write_data(tmp_path, splits=["train"])
+    write_data(tmp_path / "KMNIST" / "raw")
+    assert list(idx.load(tmp_path)) == ["train"]
+    assert list(idx.load(tmp_path, "KMNIST")) == ["train", "test"]
+
+
+def test_test_files_that_may_or_may_not_belong_are_named(tmp_path):
+    write_data(tmp_path, splits=["train"])
+    write_data(tmp_path, "qmnist-{split}-{kind}-idx{n}-ubyte", splits=["test"])
+    with pytest.raises(ValueError, match=r"qmnist-test-images.*may not belong"):
+        idx.load(tmp_path)
+    for folder in "ab":
+        write_data(tmp_path / folder, splits=["t10k"])
+    with pytest.raises(ValueError, match="both fit"):
+        idx.load(tmp_path)
+
+
+def test_test_files_in_another_data_set_s_folder_are_not_guessed_at(tmp_path):
+    write_data(tmp_path / "MNIST", splits=["train"])
+    write_data(tmp_path / "KMNIST", splits=["t10k"])
+    with pytest.raises(ValueError, match=r"KMNIST.*may not belong"):
+        idx.load(tmp_path)
+
+
+def test_emnist_asks_for_one_of_its_sets(tmp_path):
+    names = ["balanced", "byclass", "bymerge", "digits", "letters", "mnist"]
+    for count, name in enumerate(names, 11):
+        for split in ("train", "test"):
+            for kind, array in [("images", IMAGES), ("labels", LABELS)]:
+                path = tmp_path / f"emnist-{name}-{split}-{kind}-idx{array.ndim}-ubyte"
+                path.write_bytes(encoded(array[:count]))
+    done = run("digits.py", "--data", ".", cwd=tmp_path)
+    assert "--data-set" in done.stderr and all(name in done.stderr for name in names)
+    done = run("digits.py", "--data", ".", "--data-set", "mnist", "--epochs", 1, cwd=tmp_path)
+    assert "Training on 16 images" in done.stdout and "16 held-out" in done.stdout
+    assert len(idx.load(tmp_path, "emnist-letters")["test"][1]) == 15
+    with pytest.raises(ValueError, match=r"no data set named 'kanji'.*emnist-letters"):
+        idx.load(tmp_path, "kanji")
