@@ -79,6 +79,8 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
     if op not in ("sum", "mean"):
         raise ValueError(f'all_reduce: op must be "sum", "mean", "max" or "min", not {op!r}')
     x = as_tensor(x)
+    if op == "mean" and x.dtype == np.float16:  # the sum may not fit where the mean does
+        return all_reduce(x.astype(np.float32), op).astype(np.float16)
     total = _sum(x if x.dtype.kind in "fc" else x[None].sum(axis=0))  # widen, as np.sum does
     return total / world_size() if op == "mean" else total
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import enable_grad, no_grad
+from autograd_lite._graph.mode import enable_grad, mode, no_grad
 from autograd_lite._ops.elementwise import cast, require
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.data.loader import shard_rows
 from autograd_lite.distributed.collectives import all_reduce, broadcast, wire_type
-from autograd_lite.distributed.world import communicator, meet, world_size
+from autograd_lite.distributed.world import communicator, meet, rank, world_size
 from autograd_lite.errors import DistributedError, UnsupportedError
 from autograd_lite.optim.optimizer import Optimizer
 
@@ -45,16 +45,20 @@ class DistributedOptimizer(Optimizer):
     def _start_alike(self) -> None:
         meet("a new DistributedOptimizer or parameter group")
         ours, *others = communicator.allgather(list(self._description()))
-        for rank, theirs in enumerate(others, 1):
+        for other_rank, theirs in enumerate(others, 1):
             for first, other in zip_longest(ours, theirs, fillvalue="nothing more"):
                 if first != other:
                     raise DistributedError(
                         f"the ranks' models or optimizers differ: rank 0 has {first}, where "
-                        f"rank {rank} has {other}."
+                        f"rank {other_rank} has {other}."
                     )
         for param in self._parameters():
-            for tensor in self._with_state(param):
-                tensor.assign(broadcast(tensor.detach()))
+            param.assign(broadcast(param.detach()))
+        # As a whole, since a subclass may keep Python values, or have state on rank 0 only.
+        saved = self.optimizer.state_dict()
+        saved["state"] = communicator.bcast(saved["state"])
+        if rank() != 0:
+            self.optimizer.load_state_dict(saved)
 
     def _description(self) -> Iterator[str]:
         yield f"the optimizer {type(self.optimizer).__name__}"
@@ -93,10 +97,13 @@ class DistributedOptimizer(Optimizer):
             if world_size() > 1:
                 for bucket in _buckets(params):
                     used |= _average(bucket, shard_rows if weight is None else as_tensor(weight))
+            if mode.recorder is None:  # a parameter that no rank used must stay as it is
+                for param in [*used]:
+                    if not used.pop(param):
+                        param.grad = None
             if before_update is not None:
                 before_update()
-            # A parameter that no rank used must stay as it is. A compiled step learns that only
-            # when it runs, so the update is always made, and then taken back.
+            # A compiled step learns that only when it runs, so it updates, and then takes it back.
             earlier = [(used[p], x, x.detach()) for p in used for x in self._with_state(p)]
             self.optimizer.step()
             for anywhere, tensor, before in earlier:

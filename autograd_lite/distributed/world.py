@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.threads import get_num_threads, set_num_threads
+from autograd_lite._compile.threads import get_num_threads, set_num_threads, usable_cores
 from autograd_lite.errors import DistributedError
 
 
@@ -107,7 +107,7 @@ def _share_cores() -> None:
     machine = communicator.Split_type(MPI.COMM_TYPE_SHARED)
     sharers = sum(not cores.isdisjoint(theirs) for theirs in machine.allgather(cores))
     machine.Free()
-    threads = min(get_num_threads(), max(1, len(cores) // sharers))
+    threads = min(get_num_threads(), max(1, usable_cores() // sharers))
     set_num_threads(threads)
     threadpool_limits(threads)  # NumPy's BLAS
 

@@ -73,6 +73,27 @@ def test_ranks_on_one_machine_share_its_cores(launch):
     )
 
 
+def test_ranks_share_what_is_usable_and_not_all_that_is_there(launch, tmp_path):
+    (script := tmp_path / "quota.py").write_text(
+        "import os, loky\n"
+        "os.sched_getaffinity = lambda process: set(range(64))\n"
+        "loky.cpu_count = lambda only_physical_cores: 6\n"
+        "import autograd_lite as ag, autograd_lite.distributed\n"
+        "assert ag.get_num_threads() == 3\n"
+    )
+    launch(2, script, OMP_NUM_THREADS="")
+
+
+def test_a_float16_mean_does_not_overflow(launch):
+    launch(
+        2,
+        """
+        mean = dist.all_reduce(np.float16([60_000]), "mean")
+        assert mean.dtype == np.float16 and mean.item() == 60_000
+        """,
+    )
+
+
 def test_bad_arguments(launch):
     launch(
         0,

@@ -85,6 +85,28 @@ def test_weights(launch):
     )
 
 
+def test_an_optimizer_written_as_for_pytorch(launch):
+    launch(
+        2,
+        """
+        class Counting(ag.optim.Optimizer):
+            def step(self):
+                for p in self.param_groups[0]["params"]:
+                    if p.grad is not None:
+                        self.state[p]["step"] = self.state[p].get("step", 0) + 1
+                        p.assign(p - p.grad / self.state[p]["step"])
+
+        used, idle = (ag.Tensor([0.0], requires_grad=True) for _ in range(2))
+        inner = Counting([used, idle], {})
+        used.grad = [1.0]
+        if rank == 0:
+            inner.step()
+        dist.DistributedOptimizer(inner).step()
+        assert used.item() == -1.5 and inner.state_dict()["state"] == {0: {"step": 2}}
+        """,
+    )
+
+
 def test_the_example_resumes_on_another_number_of_ranks(launch, tmp_path):
     launch(2, EXAMPLE, "--epochs=1", "--checkpoint=resumed")
     resumed = launch(0, EXAMPLE, "--epochs=2", "--checkpoint=resumed")
