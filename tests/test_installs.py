@@ -26,11 +26,11 @@ print(sum(file.locate().stat().st_size for d in ours for file in d.files))
 class Environment:
     """A new virtual environment, with only its own programs on the path."""
 
-    def __init__(self, folder, requirement):
+    def __init__(self, folder, *arguments):
         venv.create(folder / "venv", with_pip=True, symlinks=os.name != "nt")
         self.folder = folder
         self.programs = folder / "venv" / ("Scripts" if os.name == "nt" else "bin")
-        self.install(requirement)
+        self.install(*arguments)
 
     def install(self, *arguments):
         pip = [self.programs / "python", "-I", "-m", "pip", "install", "--quiet"]
@@ -67,6 +67,22 @@ def test_training_drawing_and_checking_work_in_a_small_install(source, sources, 
     print(f"From the {source}: {size / 1e6:.0f} MB installed")
     assert size < MOST_BYTES
     environment.python("-W", "error", environment.copy("tests/typed_training.py"))
+
+
+DRAW = "import autograd_lite as ag; ag.draw(-ag.Tensor(1.0, requires_grad=True), 'graph.{}')"
+
+
+def test_drawing_works_from_a_target_folder(sources, tmp_path):
+    environment = Environment(tmp_path, "--target=libraries", sources["wheel"])
+    environment.python("-c", f"import sys; sys.path.append('libraries'); {DRAW.format('svg')}")
+    assert (tmp_path / "graph.svg").read_bytes().startswith(b"<svg")
+
+
+def test_png_and_pdf_come_with_an_extra_that_installs_beside_altair(sources, tmp_path):
+    environment = Environment(tmp_path, f"{sources['wheel']}[pictures]", "altair[save]>=6")
+    for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF"}.items():
+        environment.python("-c", DRAW.format(suffix))
+        assert (tmp_path / f"graph.{suffix}").read_bytes().startswith(start)
 
 
 def test_the_wheel_has_types_and_runs_the_digits_example(sources, tmp_path):

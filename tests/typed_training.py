@@ -80,9 +80,8 @@ def main() -> None:
 
     loss = F.cross_entropy(model(ag.Tensor(points)), labels)
     loss.backward()
-    for suffix, mark in {"svg": b"head.weight", "png": b"PNG", "pdf": b"%PDF"}.items():
-        ag.draw(loss, f"graph.{suffix}")
-        assert mark in Path(f"graph.{suffix}").read_bytes()
+    ag.draw(loss, "graph.svg")
+    assert b"head.weight" in Path("graph.svg").read_bytes()
 
     x = rng.normal(size=(3, 4))
     assert ag.gradcheck(ag.custom_op(cube, cube_backward), x)

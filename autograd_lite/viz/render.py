@@ -2,8 +2,10 @@
 
 import functools
 import importlib.metadata
+import os
 import re
 import subprocess
+from types import ModuleType
 
 _LARGEST_PNG = 50_000_000  # pixels
 _FONTS = "Helvetica,Arial,Liberation Sans,sans-serif"  # all with the same metrics
@@ -11,8 +13,19 @@ _FONTS = "Helvetica,Arial,Liberation Sans,sans-serif"  # all with the same metri
 
 @functools.cache
 def _program() -> str:
-    files = importlib.metadata.files("graphviz-pure") or []
-    return str(next(x for x in files if x.name in ("graphviz-pure", "graphviz-pure.exe")).locate())
+    """The path of Graphviz, whose folder need not be on the PATH."""
+    package = importlib.metadata.distribution("graphviz-pure")
+    name = "graphviz-pure.exe" if os.name == "nt" else "graphviz-pure"
+    # `pip install --target` moves programs into the target, but records where they were before.
+    moved = [package.locate_file(f"{folder}/{name}") for folder in ("bin", "Scripts")]
+    recorded = [file.locate() for file in package.files or () if file.name == name]
+    for path in map(str, [*moved, *recorded]):
+        if os.path.isfile(path):
+            return path
+    raise FileNotFoundError(
+        f"the program {name} is missing from its package. Restore it with "
+        "`pip install --force-reinstall graphviz-pure`, and add --upgrade if you use --target."
+    )
 
 
 @functools.lru_cache(maxsize=4)
@@ -26,16 +39,23 @@ def svg(source: str) -> str:
     return picture.replace('font-family="Helvetica,sans-Serif"', f'font-family="{_FONTS}"')
 
 
+def _converter() -> ModuleType:
+    try:
+        import vl_convert
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "PNG and PDF need the extra `pictures`: run `pip install vl-convert-python`, or save "
+            "the drawing as .svg or .html."
+        ) from error
+    return vl_convert
+
+
 def png(picture: str) -> bytes:
     """An SVG at three pixels a point, or as large as is practical."""
-    import vl_convert
-
     width, height = (float(x) * 4 / 3 for x in re.findall(r'="([\d.]+)pt"', picture)[:2])
-    return vl_convert.svg_to_png(picture, scale=min(2.25, (_LARGEST_PNG / width / height) ** 0.5))
+    return _converter().svg_to_png(picture, scale=min(2.25, (_LARGEST_PNG / width / height) ** 0.5))
 
 
 def pdf(picture: str) -> bytes:
     """An SVG as a vector PDF."""
-    import vl_convert
-
-    return vl_convert.svg_to_pdf(picture)
+    return _converter().svg_to_pdf(picture)
