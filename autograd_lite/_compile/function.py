@@ -260,5 +260,6 @@ def _outline(recording: Recording) -> Iterator[tuple[Any, ...]]:
 
 def _comparable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value.tobytes()
+        # A long double is padded with whatever was in memory.
+        return repr(value.tolist()) if value.dtype.char in "gG" else value.tobytes()
     return repr(value) if type(value) is Var else frozen(value)

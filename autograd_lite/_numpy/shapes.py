@@ -58,7 +58,10 @@ def _reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None
 
 @implements(np.ravel)
 def _ravel(a: Value, order: str = "C") -> Value:
-    return _reshape(a, a.size, order)
+    out = _reshape(a, a.size, order)
+    if out._view and not out._view.is_contiguous():  # unlike reshape, ravel then copies
+        out._view = None
+    return out
 
 
 @implements(np.transpose)

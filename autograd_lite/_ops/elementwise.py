@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lite._ops.op import ELEMENTWISE, LARGE, Op, Value
+from autograd_lite._ops import op as primitives
+from autograd_lite._ops.op import ELEMENTWISE, Op, Value
 
 _PLAIN = (np.ndarray, np.generic)
 
@@ -37,9 +38,9 @@ divide = Op(
 
 def flat(g: Value) -> Value:
     """The rule of a function that is constant, or constant between its jumps."""
-    return (
-        np.zeros_like(g) if g.size < LARGE else np.broadcast_to(np.zeros_like(g, shape=()), g.shape)
-    )
+    if g.size < primitives.LARGE:
+        return np.zeros_like(g)
+    return np.broadcast_to(np.zeros_like(g, shape=()), g.shape)
 
 
 def _power_base_rule(g: Value, a: Value, b: Value) -> Value:

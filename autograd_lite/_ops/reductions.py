@@ -1,6 +1,7 @@
 """Primitives that collapse axes. `axis` is a sorted tuple of non-negative axes."""
 
 import functools
+from typing import Any
 
 import numpy as np
 

@@ -330,7 +330,7 @@ class Tensor(ArrayMethods):
         view, node = cell._view, cell._node
         if cell._mutability is READ_ONLY:
             raise UnsupportedError(
-                "a state_dict is a read-only snapshot, so this write would not reach the model. "
+                "a state_dict is a read-only snapshot, so this write would not reach its owner. "
                 "Write to the parameter, or put a new value in the dict, as in "
                 "state[key] = state[key] * 0.5, and call load_state_dict(state)."
             )

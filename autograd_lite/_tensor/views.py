@@ -36,8 +36,17 @@ class View(NamedTuple):
 
         Such a tensor becomes a root when a view of it is taken, so no earlier step can be one.
         """
-        if not (self.path and self.path[0] and self.path[1] is reshape):
-            return False
+        return (
+            bool(self.path and self.path[0] and self.path[1] is reshape) and self._probe() is None
+        )
+
+    def is_contiguous(self) -> bool:
+        """Whether NumPy would have the view's elements side by side."""
+        probe = self._probe()
+        return probe is None or probe.flags.forc
+
+    def _probe(self) -> np.ndarray | None:
+        """An array with the strides of NumPy's view, or None if NumPy would copy."""
         path, steps = self.path, []
         while path and path[3] is None:  # back to a step already judged, so a chain stays linear
             steps.append(path)
@@ -50,9 +59,9 @@ class View(NamedTuple):
                     probe.reshape(options["shape"], copy=False) if keeps else op(probe, **options)
                 )
         except ValueError:
-            return True
+            return None
         self.path[3] = probe
-        return False
+        return probe
 
     def read(self, root: Value) -> Value:
         """The view's value, given the root's."""

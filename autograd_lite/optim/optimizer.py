@@ -158,7 +158,7 @@ class Optimizer:
         }
         return {
             "state": {
-                positions.get(key, key): copied(state)  # a key may also be a name
+                positions.get(key, key): copied(state, writable=False)  # a key may also be a name
                 for key, state in self.state.items()
                 if key not in idle
             },

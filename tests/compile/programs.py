@@ -344,6 +344,8 @@ def everything_large():
         native = all(map(eager.native_name, program.instructions))
         return 0 if native and program.instructions else None
 
+    holders = [m for name, m in sys.modules.items() if name.startswith("autograd_lite")]
+    assert [m for m in holders if "LARGE" in vars(m)] == [primitives], "imported by value"
     with (
         mock.patch.object(primitives, "LARGE", 1),
         mock.patch.multiple(eager, _patience=at_once, _kernels=KERNELS),
