@@ -18,7 +18,7 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.op import Shape, Value, dtype_of
 from autograd_lite._ops.products import matmul
 from autograd_lite._tensor.overrides import implements
-from autograd_lite._tensor.tensor import as_value
+from autograd_lite._tensor.tensor import as_value, duplicate
 from autograd_lite.errors import ShapeError
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -145,4 +145,6 @@ def einsum(
         raise ValueError(f"einsum: the path {path} does not combine all the operands.")
     x, letters = _summed(*terms[0], output)
     x = transposed(x, [letters.index(letter) for letter in output])
+    if not x.ndim and not optimize:
+        x = duplicate(x)  # a scalar, as NumPy's is
     return x if out is None else store("einsum", x, out, casting)

@@ -5,7 +5,9 @@ gradients that it gets, and its result.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from autograd_lite._ops.shapes import concatenate
 from autograd_lite.errors import GradientError
 
 Inferred = list[tuple[Shape, np.dtype]]
+_transposing = ContextVar("transposing", default=False)
 
 
 def _lower_half(x: Value) -> Value:
@@ -93,6 +96,10 @@ def _svd_gauge(out: Value) -> list[Value] | None:
     return None if u is None and v is None else [u, None, None if v is None else adjoint(v)]
 
 
+def _fixed_gauge(out: Value) -> None:
+    """Eigenvectors are a choice only among repeated values, which `_over_gaps` sees to."""
+
+
 def _essential(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Value]:
     """The first columns of an orthonormal basis, with the others' gradient moved into theirs."""
     if basis.shape[-1] == count:
@@ -133,9 +140,9 @@ qr = stacked(
 )
 
 
-def _used(g: Value) -> Value:
-    """For each column of a gradient, whether anything depends on that column."""
-    return _row((g != 0).any(-2))
+def _sizes(g: Value) -> Value:
+    """The size of each column of a gradient: 0 if nothing depends on that column."""
+    return abs(stop_gradient(g)).sum(-2, keepdims=True)
 
 
 def _unused(g: Value) -> bool:
@@ -143,13 +150,44 @@ def _unused(g: Value) -> bool:
     return isinstance(g, np.ndarray) and not g.any()
 
 
-def _over_gaps(coupling: Value, values: Value, used: Value) -> Value:
-    """coupling[i, j] / (values[j] - values[i]) off the diagonal.
+def _repeated_values(_: np.ndarray) -> GradientError:
+    return GradientError(
+        "this matrix has eigenvalues or singular values that are equal to rounding, so their "
+        "vectors have no derivative, and the values no second one. Use only the vectors of "
+        "distinct values, or part them: add a small diagonal whose entries differ."
+    )
+
+
+@contextmanager
+def transposing() -> Iterator[None]:
+    """A block in which g is a placeholder. What has no derivative then gets NaN, not an error."""
+    token = _transposing.set(True)
+    try:
+        yield
+    finally:
+        _transposing.reset(token)
+
+
+def _over_gaps(coupling: Value, values: Value, sizes: Value) -> Value:
+    """coupling[i, j] / (values[j] - values[i]) off the diagonal. `sizes` are those of its terms.
 
     Equal values have no derivative for their vectors, which is harmless if neither is used.
+    Where rounding alone has parted them, one rounding error over another would be a plausible
+    wrong number, so such a gap counts as 0 too.
     """
+    if not values.size:
+        return coupling
     gaps = where(np.eye(values.shape[-1], dtype=bool), np.inf, _row(values) - values[..., None])
-    return zero_wins(used | used.mT, coupling / gaps)
+    sizes, widths, eps = sizes + sizes.mT, abs(stop_gradient(gaps)), np.finfo(values.dtype).eps
+    terms = abs(stop_gradient(coupling)) / where(widths == 0, np.inf, widths)
+    close = widths <= eps**0.75 * abs(_row(stop_gradient(values))).max(-1, keepdims=True)
+    swamped = 100 * eps * sizes >= where(close, widths, 0) * terms.max((-2, -1), keepdims=True)
+    repeated = close & swamped
+    if not _transposing.get():
+        lost = (repeated & (sizes != 0)).any()
+        require(lost, ~lost, error=_repeated_values)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return zero_wins(sizes, coupling / where(repeated, 0, gaps))
 
 
 def _with_fixed_phase(vectors: Value, g: Value, anchor: Value) -> Value:
@@ -167,7 +205,8 @@ def _eigh_rule(g: Value, out: Value, upper: bool) -> Value:
         size = values.shape[-1]
         anchor = np.arange(size)[:, None] == (size - 1 if upper else 0)
         g_vectors = _with_fixed_phase(vectors, g_vectors, anchor)
-    coupling = _over_gaps(adjoint(vectors) @ g_vectors, values, _used(g_vectors))
+    turn = adjoint(vectors) @ g_vectors
+    coupling = _over_gaps((turn - adjoint(turn)) / 2, values, _sizes(g_vectors))
     gradient = vectors @ (coupling + _row(g[0]) * identity(vectors)) @ adjoint(vectors)
     return _onto_triangle(gradient, upper)
 
@@ -186,6 +225,7 @@ eigh = stacked(
     _eigh_rule,
     multiple=True,
     infer=lambda x, upper: [(x.shape[:-1], real_dtype(x)), like_operand(x)],
+    gauge=_fixed_gauge,
 )
 eigvalsh = stacked(
     "eigvalsh",
@@ -205,7 +245,7 @@ def _eig_rule(g: Value, out: Value) -> Value:
     g_vectors = _with_fixed_phase(vectors, conj(g[1]), anchor)
     along = (conj(vectors) * g_vectors).real.sum(-2, keepdims=True)
     coupling = adjoint(vectors) @ (g_vectors - vectors * along)
-    inner = _over_gaps(coupling, conj(values), _used(g_vectors))
+    inner = _over_gaps(coupling, conj(values), _sizes(g[1]))
     inner = inner + _row(conj(g[0])) * identity(vectors)
     return conj(solve(adjoint(vectors), inner @ adjoint(vectors)))
 
@@ -217,6 +257,7 @@ eig = stacked(
     _eig_rule,
     multiple=True,
     infer=lambda x: [(x.shape[:-1], dtype_of(x, 1j)), (x.shape, dtype_of(x, 1j))],
+    gauge=_fixed_gauge,
 )
 
 
@@ -228,17 +269,18 @@ def _svd_rule(g: Value, out: Value) -> Value:
     v, gv = _essential("svd", adjoint(out[2]), g[2].mT, count)
     ugu, vgv = adjoint(u) @ gu, adjoint(v) @ gv
     turn_u, turn_v = ugu - adjoint(ugu), vgv - adjoint(vgv)
-    used, eye = _used(gu) | _used(gv), identity(u)
-    inner = _over_gaps(turn_u * _row(s) + s[..., None] * turn_v, s * s, used) + _row(g[1]) * eye
+    used, eye = _sizes(gu) + _sizes(gv), identity(u)
+    sizes = used * (_row(stop_gradient(s)) + np.finfo(s.dtype).smallest_normal ** 0.5)
+    inner = _over_gaps(turn_u * _row(s) + s[..., None] * turn_v, s * s, sizes) + _row(g[1]) * eye
     if u.dtype.kind == "c":
         require_free_of_choice("svd", (turn_u + turn_v) * eye, [gu, gv])
         inner = inner + zero_wins(used, (turn_u - turn_v) * eye / (4 * _row(s)))
     left = u @ inner
     if u.shape[-2] > count:
-        left = left + zero_wins(_used(gu), (gu - u @ ugu) / _row(s))
+        left = left + zero_wins(_sizes(gu), (gu - u @ ugu) / _row(s))
     gradient = left @ adjoint(v)
     if v.shape[-2] > count:
-        gradient = gradient + u @ adjoint(zero_wins(_used(gv), (gv - v @ vgv) / _row(s)))
+        gradient = gradient + u @ adjoint(zero_wins(_sizes(gv), (gv - v @ vgv) / _row(s)))
     return conj(gradient)
 
 

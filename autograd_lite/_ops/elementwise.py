@@ -43,9 +43,15 @@ def flat(g: Value) -> Value:
     return np.broadcast_to(np.zeros_like(g, shape=()), g.shape)
 
 
+def promoted(x: Value, g: Value) -> Value:
+    """An operand in its gradient's type. In its own, arithmetic could wrap or lose digits."""
+    return cast(x, g.dtype) if hasattr(x, "dtype") else x
+
+
 def _power_base_rule(g: Value, a: Value, b: Value) -> Value:
     if isinstance(b, int | float):
         return flat(g) if b == 0 else g * (b * (a if b == 2 else a ** (b - 1)))
+    b = promoted(b, g)
     # a ** 0 is constant, also at a = 0, where a ** -1 is infinite.
     return g * (b * where((b == 0) & (a == 0), 1, a) ** (b - 1.0))
 

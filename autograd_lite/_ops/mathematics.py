@@ -11,6 +11,7 @@ from autograd_lite._ops.elementwise import (
     isnan,
     maximum,
     minimum,
+    promoted,
     sigmoid,
     sign,
     sqrt,
@@ -56,6 +57,7 @@ def nonzero_or_inf(length: Value) -> Value:
 
 def _over_squared_length(g: Value, side: Value, a: Value, b: Value) -> Value:
     """g * side / (a**2 + b**2). Any scale gives the same result; this one cannot overflow."""
+    a, b = promoted(a, g), promoted(b, g)
     scale = nonzero_or_inf(stop_gradient(maximum(abs(a), abs(b))))
     return g * (side / scale / maximum(square(a / scale) + square(b / scale), 0.5) / scale)
 
@@ -68,7 +70,7 @@ hypot = _ufunc(
 arctan2 = _ufunc(
     np.arctan2,
     lambda g, a, b: _over_squared_length(g, b, a, b),
-    lambda g, a, b: _over_squared_length(g, -a, a, b),
+    lambda g, a, b: _over_squared_length(-g, a, a, b),
 )
 
 

@@ -53,12 +53,17 @@ def _variance_rule(g: Value, x: Value, axis: Axes, ddof: float) -> Value:
     return g * (2 / (count_of(x.shape, axis) - ddof)) * _deviation(x, axis)
 
 
+def _std_rule(g: Value, x: Value, out: Value, axis: Axes, ddof: float) -> Value:
+    # Centred twice: for equal values the mean's rounding error is all of `out`.
+    return _variance_rule(g / nonzero_or_inf(2 * out), _deviation(x, axis), axis, ddof)
+
+
 # Both take real floats, and more of them than `ddof`.
 var = Op("var", _variance, REDUCTION, [_variance_rule], composite=True)
 std = Op(
     "std",
     lambda x, axis, keepdims, ddof: sqrt(_variance(x, axis, keepdims, ddof)),
     REDUCTION,
-    [lambda g, x, out, axis, ddof: _variance_rule(g / nonzero_or_inf(2 * out), x, axis, ddof)],
+    [_std_rule],
     composite=True,
 )

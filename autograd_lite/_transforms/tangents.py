@@ -8,6 +8,7 @@ import numpy as np
 
 from autograd_lite._graph.backward import backward, conjugated, pull_back
 from autograd_lite._graph.node import Node
+from autograd_lite._ops.decompositions import transposing
 from autograd_lite._ops.elementwise import cast, stop_gradient, zero_wins
 from autograd_lite._ops.moments import mean
 from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, LINEAR, REDUCTION, Op, Value, dtype_of
@@ -90,7 +91,7 @@ def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
     several = node.op.multiple
     kinds = zip(node.shape, node.dtype, strict=True) if several else [(node.shape, node.dtype)]
     leaves = [Node(shape, dtype) if dtype.kind in "fc" else None for shape, dtype in kinds]
-    with running(Reverse()) as trace:
+    with running(Reverse()) as trace, transposing():
         # Any g would do but zero, which would hide an infinite derivative.
         g = [leaf and trace.tensor(np.ones(leaf.shape, leaf.dtype), leaf) for leaf in leaves]
         if node.op.gauge and node.saved:  # its rule wants a g that favours no choice

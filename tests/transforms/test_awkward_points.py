@@ -128,3 +128,62 @@ def test_second_derivatives_of_what_no_choice_changes(f):
     expected = (g(WIDE + 1e-6 * v) - g(WIDE - 1e-6 * v)) / 2e-6
     assert_allclose(ag.hvp(f, (WIDE,), (v,))[0], expected, atol=1e-6)
     assert_allclose(np.tensordot(ag.hessian(f)(WIDE), v), expected, atol=1e-6)
+
+
+TURN = qr(np.cos(np.arange(9.0) ** 2).reshape(3, 3))[0]
+TIED = {"exactly": np.diag([1.0, 1, 2]), "to rounding": TURN @ np.diag([1.0, 1, 2]) @ TURN.T}
+CHANGE = TURN + TURN.T
+
+
+def square_root(a):
+    values, vectors = np.linalg.eigh(a)
+    return np.sum((vectors * np.sqrt(values)) @ vectors.T * TURN)
+
+
+def polar_factor(a):
+    u, _, vh = svd(a)
+    return np.sum(u @ vh * TURN)
+
+
+@pytest.mark.parametrize("tied", TIED)
+@pytest.mark.parametrize("f", [square_root, polar_factor])
+def test_the_vectors_of_repeated_values_give_no_plausible_number(f, tied):
+    for gradient in (ag.grad(f), ag.compile(ag.grad(f)), lambda a: ag.vmap(ag.grad(f))(a[None])):
+        with pytest.raises(GradientError, match="equal to rounding"):
+            gradient(TIED[tied])
+    with np.errstate(all="ignore"):
+        assert not np.isfinite(ag.jvp(f, (TIED[tied],), (CHANGE,))[1])
+
+
+@pytest.mark.parametrize("tied", TIED)
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: np.log(np.linalg.eigvalsh(a)).sum(),
+        lambda a: np.log(np.linalg.eigvals(a)).sum().real,
+        lambda a: np.log(svd(a).S).sum(),
+        lambda a: (np.linalg.eigh(a)[1][:, -1] @ TURN[0]) ** 2,
+    ],
+)
+def test_repeated_values_leave_a_first_derivative_and_no_plausible_second(f, tied):
+    a = TIED[tied]
+    slope = (f(a + 1e-6 * CHANGE) - f(a - 1e-6 * CHANGE)) / 2e-6
+    assert_allclose(np.sum(ag.grad(f)(a) * CHANGE), slope, atol=1e-7)
+    with np.errstate(all="ignore"):
+        assert_allclose(ag.jvp(f, (a,), (CHANGE,))[1], slope, atol=1e-7)
+        with pytest.raises(GradientError, match="equal to rounding"):
+            ag.grad(lambda a: np.sum(ag.grad(f)(a) * CHANGE))(a)
+        assert not np.isfinite(ag.hvp(f, (a,), (CHANGE,))[0]).all()
+
+
+def test_values_that_are_only_close_keep_their_gradient():
+    a = TURN @ np.diag([1, 1 + 1e-9, 2]) @ TURN.T
+    slope = (square_root(a + 1e-6 * CHANGE) - square_root(a - 1e-6 * CHANGE)) / 2e-6
+    assert_allclose(np.sum(ag.grad(square_root)(a) * CHANGE), slope, rtol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ag.compile])
+def test_the_std_of_equal_values_is_flat_though_their_mean_rounds(wrap):
+    x = np.full(3, 0.1)
+    assert x.std() > 0
+    assert not wrap(ag.grad(np.std))(x).any()
