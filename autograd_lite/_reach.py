@@ -6,7 +6,8 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from contextlib import contextmanager
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def _referents(x: Any) -> list[Any]:
     used: list[Any] = [*(x.__closure__ or ()), x.__defaults__, x.__kwdefaults__, vars(x) or None]
     scopes, opened = [x.__globals__], set()
     if "random" in mentioned:  # it may be imported inside the function, or be a closure's
-        used += [random, sys.modules.get("numpy.random")]
+        used += [random, np.random]
     for scope in scopes:  # as for scipy.stats.norm
         for value in [scope[name] for name in mentioned if name in scope]:
             used.append(value)
@@ -57,6 +58,24 @@ def names(code: CodeType) -> frozenset[str]:
     """The globals and attributes that this code, and the functions inside it, mention."""
     inner = [names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
     return frozenset(code.co_names).union(*inner)
+
+
+@contextmanager
+def noting_calls(note: Callable[[CodeType], None]) -> Iterator[Callable[[], bool]]:
+    """Show `note` the code of each Python call in this thread. Yields whether it still sees all."""
+    outer = sys.gettrace()
+    debugger = outer if isinstance(outer, FunctionType | MethodType) else None
+
+    def trace(frame: Any, event: str, argument: Any) -> Any:
+        note(frame.f_code)
+        return debugger and debugger(frame, event, argument)
+
+    sys.settrace(trace)
+    try:
+        yield lambda: sys.gettrace() is trace
+    finally:
+        if sys.gettrace() is trace:  # unless breakpoint() took over
+            sys.settrace(outer)
 
 
 def random_state(x: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:

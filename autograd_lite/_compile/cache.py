@@ -62,7 +62,8 @@ def cached(key: str, make: Callable[[], T]) -> T:
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
             file.write(digest(payload) + payload)
         os.replace(file.name, folder / name)
-        if name < "1":  # one write in sixteen, since it looks at every file
+        # A trim looks at every file, so it comes once for about each 64th of the limit written.
+        if int(name[:8], 16) / 16**8 < 64 * len(payload) / MAX_BYTES:
             trim(folder)
     return value
 

@@ -6,10 +6,11 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from autograd_lite._graph.mode import mode
+from autograd_lite._reach import noting_calls
 
 _STANDARD_FOLDER = os.path.dirname(dis.__file__)
 
@@ -83,18 +84,10 @@ class CodeLog:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        ran, outer = self._ran, sys.gettrace()
-        debugger = outer if isinstance(outer, FunctionType | MethodType) else None
-
-        def note(frame: Any, event: str, argument: Any) -> Any:
+        def note(code: CodeType) -> None:
             if mode.recorder is not None:
-                ran[id(frame.f_code)] = frame.f_code
-            return debugger and debugger(frame, event, argument)
+                self._ran[id(code)] = code
 
-        sys.settrace(note)
-        try:
+        with noting_calls(note) as sees_all:
             yield
-        finally:
-            self._complete = sys.gettrace() is note  # unless breakpoint() took over
-            if self._complete:
-                sys.settrace(outer)
+            self._complete = sees_all()

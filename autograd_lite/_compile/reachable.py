@@ -37,6 +37,7 @@ _INERT = (*ATOMS, Op, np.ufunc, type(np.sum), types.GenericAlias, types.UnionTyp
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _DESCRIPTORS = (property, staticmethod, classmethod, functools.cached_property)
 _REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "globals"}
+_LRU_CACHE = type(functools.cache(len))
 _UNREPEATABLE = {"random", "open", "input", "next", "default_rng"}
 _PURE = {"builtins", "numpy", "scipy", _OURS, "math", "cmath", "operator", "_operator", "abc"}
 _PURE |= {"functools", "_functools", "itertools", "collections", "typing", "types", "contextlib"}
@@ -145,7 +146,7 @@ class Reachable:
             self._module(value)
         elif isinstance(value, type):
             self._class(value)
-        elif hasattr(type(value), "cache_clear") and inspect.isfunction(value.__wrapped__):
+        elif type(value) is _LRU_CACHE and inspect.isfunction(value.__wrapped__):
             self._function(value.__wrapped__, cached=True)
         elif (parts := _wrapped_parts(value)) is not None:
             self._follow(path, *parts)

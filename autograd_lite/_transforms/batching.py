@@ -247,7 +247,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             ]
             given, kwargs = unflatten(structure, arguments)
             trace.draws = Draws(f, [part for axis, part in parts if axis is None])
-            with setting(key_filters=(*mode.key_filters, trace.vary)):
+            with setting(key_filters=(*mode.key_filters, trace.vary)), trace.draws.watching():
                 out = f(*map(_original_if_same, args, given), **kwargs)
             trace.draws.refuse()
             results, out_structure = results_of("vmap", out)

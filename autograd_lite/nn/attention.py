@@ -15,7 +15,7 @@ from autograd_lite.nn import functional as F
 from autograd_lite.nn import init
 from autograd_lite.nn.containers import ModuleList
 from autograd_lite.nn.dense import Dropout, Linear
-from autograd_lite.nn.functional.attention import as_bias, attention_weights
+from autograd_lite.nn.functional.attention import as_bias, attend
 from autograd_lite.nn.module import Module, blank
 from autograd_lite.nn.normalization import LayerNorm
 
@@ -130,8 +130,8 @@ class MultiheadAttention(Module):
         q, k, v = map(self._heads, self._project(query, key, value))
         bias = self._bias(q, k, attn_mask, key_padding_mask)
         causal = is_causal and attn_mask is None  # beside a mask, it is only PyTorch's hint
-        weights = attention_weights(q, k, bias, causal, self.dropout if self.training else 0.0)
-        mixed = (weights @ v).transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
+        mixed, weights = attend(q, k, v, bias, causal, self.dropout if self.training else 0.0)
+        mixed = mixed.transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
         out = self.out_proj(mixed.reshape(shapes[0]))
         if not need_weights:
             return out, None

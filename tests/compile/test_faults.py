@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import textwrap
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,32 +15,7 @@ import autograd_lite as ag
 from autograd_lite._compile import cache, function
 from autograd_lite._tensor import recorder
 from autograd_lite.errors import LimitError
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals or file modes")
-PRELUDE = """
-import os, sys, time
-import numpy as np
-import autograd_lite as ag
-ag.set_num_threads(2)
-x = np.ones((256, 256), np.float32)
-f = ag.compile(lambda x: (x @ x).sum())
-def use():
-    assert f(x) == 256**3
-"""
-
-
-def start(tmp_path, code, **variables):
-    script = tmp_path / f"script{len(list(tmp_path.iterdir()))}.py"
-    script.write_text(PRELUDE + textwrap.dedent(code))
-    variables = os.environ | {"AUTOGRAD_LITE_CACHE": str(tmp_path / "cache")} | variables
-    return subprocess.Popen(
-        [sys.executable, script], env=variables, stderr=subprocess.PIPE, text=True
-    )
-
-
-def finish(process):
-    errors = process.communicate(timeout=200)[1]
-    assert (process.returncode, errors) == (0, "")
+from tests.compile.processes import finish, posix, start
 
 
 def fit(seed):
@@ -161,9 +135,10 @@ def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
 def test_the_cache_stays_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOGRAD_LITE_CACHE", str(tmp_path))
     monkeypatch.setattr(cache, "MAX_BYTES", 10_000)
-    for key in range(1000):
-        cache.cached(str(key), lambda: bytes(1000))
-    assert len(list((tmp_path / "plans").iterdir())) < 300
+    for key in range(300):
+        cache.cached(str(key), lambda: bytes(950))
+        assert len(list((tmp_path / "plans").iterdir())) <= 10
+    assert cache.cached("299", lambda: "dropped") == bytes(950)
 
 
 @pytest.mark.parametrize("wrap", [ag.compile, lambda step: step])
@@ -187,14 +162,15 @@ def test_memory_stays_flat_over_many_steps(wrap):
 
 
 def test_memory_stays_bounded_over_many_shapes(monkeypatch):
+    def live_entries():
+        gc.collect()
+        return sum(type(x) is function.Entry for x in gc.get_objects())
+
     monkeypatch.setattr(function, "MAX_ENTRIES", 4)
-    compiled = ag.compile(lambda x: x * 2)
+    compiled, before = ag.compile(lambda x: x * 2), live_entries()
     for size in range(1, 80):
         assert compiled(np.ones(size)).sum() == 2 * size
-    gc.collect()
-    assert (
-        sum(type(x).__name__ == "Entry" and x in compiled._entries for x in gc.get_objects()) == 4
-    )
+    assert live_entries() - before == 4
     tracemalloc.start()
     sizes = []
     for first in (100, 140):
@@ -204,6 +180,24 @@ def test_memory_stays_bounded_over_many_shapes(monkeypatch):
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 300_000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_scratch_memory_goes_with_its_function(tmp_path):
+    code = """
+        import gc
+        def megabytes():
+            gc.collect()
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+        use()
+        before, v = megabytes(), np.arange(8000.0)
+        step = ag.compile(lambda v: np.sort(v[:, None] * v, axis=1).sum())
+        step(v)
+        assert megabytes() > before + 500
+        del step
+        assert megabytes() < before + 100
+    """
+    finish(start(tmp_path, code))
 
 
 def test_too_long_a_program_is_refused(monkeypatch):

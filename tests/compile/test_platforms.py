@@ -11,7 +11,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite._compile import cache, machine_code
 from autograd_lite._compile.plan import Request, make_plan
-from autograd_lite._compile.target import Target
+from autograd_lite._compile.target import Target, host
 
 TARGETS = [
     Target("aarch64-unknown-linux-gnu", "generic", ""),
@@ -50,8 +50,8 @@ def programs():
     return [f._entries[0].executable.program for f in (step, mathematics)]
 
 
-@pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target.triple} {target.cpu}")
-def test_code_compiles_and_needs_only_the_c_library(target, programs, monkeypatch):
+def listen_to_assembly(monkeypatch):
+    """A list that gets the text of all that is compiled from now on."""
     listings, emit = [], llvm.TargetMachine.emit_object
 
     def emit_and_list(machine, module):
@@ -60,6 +60,12 @@ def test_code_compiles_and_needs_only_the_c_library(target, programs, monkeypatc
 
     monkeypatch.setattr(llvm.TargetMachine, "emit_object", emit_and_list)
     monkeypatch.setattr(cache, "cached", lambda key, make: make())
+    return listings
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: f"{target.triple} {target.cpu}")
+def test_code_compiles_and_needs_only_the_c_library(target, programs, monkeypatch):
+    listings = listen_to_assembly(monkeypatch)
     assert machine_code.compile_runtime(target)
     assert ("cntvct_el0" if target.is_arm else "rdtsc") in listings[0].lower()  # a real clock
     for program in programs:
@@ -88,3 +94,26 @@ def test_other_interpreters_run_on_numpy_and_refuse_to_compile(pretence):
     """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "UnsupportedError: compile needs a 64-bit CPython" in done.stderr
+
+
+def test_an_arm_guest_that_reports_sve2_gets_no_scalable_vectors(programs, monkeypatch):
+    features = llvm.targets.FeatureMap(neon=True, sve=False, sve2=True)
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "aarch64-unknown-linux-gnu")
+    monkeypatch.setattr(llvm, "get_host_cpu_name", lambda: "neoverse-n2")
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: features)
+    monkeypatch.delenv("AUTOGRAD_LITE_CPU", raising=False)
+    listings, target = listen_to_assembly(monkeypatch), host.__wrapped__()
+    for program in programs:
+        make_plan(program, Request({}, set(), target, 2, True))
+    text = "\n".join(listings)
+    assert re.search(r"\bv\d+\.4s", text)
+    assert not re.findall(r"\b[zp]\d+[./]", text)
+
+
+def test_a_profile_can_be_printed_in_any_encoding():
+    step = ag.compile(lambda x: np.tanh(np.exp(np.sin(x @ x) + 1) / 3).sum(axis=1))
+    step(np.ones((64, 64)))
+    with step.profile() as profile:
+        step(np.ones((64, 64)))
+    assert "sum(64)" in str(profile)
+    assert str(profile).isascii()

@@ -8,8 +8,8 @@ import numpy as np
 from autograd_lite._activations import as_floating, softmax
 from autograd_lite._graph.mode import scoped
 from autograd_lite._ops.elementwise import cast, where
-from autograd_lite._ops.op import Value
-from autograd_lite._tensor.precision import in_float32
+from autograd_lite._ops.op import Value, dtype_of
+from autograd_lite._tensor.precision import widened
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
 from autograd_lite.nn.functional.dense import dropout
@@ -28,8 +28,14 @@ def as_bias(mask: Any, dtype: np.dtype, blocks: bool) -> Value:
     return where(mask if blocks else ~mask, dtype.type(-np.inf), dtype.type(0))
 
 
-@in_float32("k")
-def attention_weights(
+def attend(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    """The mixed values and the weights. float16 is mixed in float32."""
+    weights, dtype = _weights(widened(q), widened(k), *options), dtype_of(q, k, v)
+    mixed = weights @ widened(v)
+    return (cast(mixed, dtype), cast(weights, dtype)) if dtype == np.float16 else (mixed, weights)
+
+
+def _weights(
     q: Tensor, k: Tensor, bias: Value, is_causal: bool, dropout_p: float, scale: Any = None
 ) -> Tensor:
     """(..., L, S) weights, which are all 0 for a query that may see no key."""
@@ -93,4 +99,4 @@ def scaled_dot_product_attention(
         k, v = (x.repeat(q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
     bias = None if attn_mask is None else as_bias(attn_mask, q.dtype, blocks=False)
     factor = scale if isinstance(scale, Tensor | None) else float(scale)
-    return attention_weights(q, k, bias, is_causal, dropout_p, factor) @ v
+    return attend(q, k, v, bias, is_causal, dropout_p, factor)[0]
