@@ -94,7 +94,7 @@ def _each(template, names):
     return [template.replace("#", name) for name in names.split()]
 
 
-def _rows(text):
+def rows(text):
     return [row.strip() for row in text.replace(" ;; ", "\n").splitlines() if row.strip()]
 
 
@@ -127,7 +127,7 @@ ELEMENTWISE = [
     *_each("special.#(p)", "gammaln loggamma gamma digamma entr log1p"),
     *_each("special.#(u)", "logit erfinv erfcinv ndtri"),
     *_each("special.#(p, u)", "xlogy xlog1py rel_entr beta betaln"),
-    *_rows("""
+    *rows("""
     np.arccosh(1 + p) ;; np.sinc(x - x[0, 0]) ;; np.i0(9 * p) ;; np.round(x, 1)
     np.ldexp(x, labels) ;; np.heaviside(mask * 1.0, x) ;; np.nextafter(x, 9) ;; np.signbit(x)
     np.nan_to_num(gaps) ;; np.nan_to_num(np.where(mask, x, -np.inf), neginf=-3) ;; np.isnan(gaps)
@@ -169,7 +169,7 @@ REDUCTIONS = [
     *_each("np.#.outer(x, v)", "add multiply hypot"),
     *_each("np.quantile(t, [0, 0.25, 0.375, 0.6, 1], -1, method='#')", _QUANTILE_METHODS),
     *_each("np.nanquantile(gaps, 0.4, 1, method='#')", "linear hazen nearest"),
-    *_rows("""
+    *rows("""
     np.hypot.reduce(t, (0, 2), keepdims=True) ;; np.hypot.reduce(x, 1, where=mask)
     np.logaddexp.reduce(x, 1, where=mask) ;; np.subtract.reduce(x, 1, initial=2, where=mask)
     np.logical_or.reduce(mask) ;; np.add.reduce(x, None) ;; np.multiply.accumulate(x, 1)
@@ -208,7 +208,7 @@ SHAPES = [
     *_each("np.pad(v, (9, 14), '#', reflect_type='odd')", "reflect symmetric"),
     *_each("np.#(x)", "zeros_like ones_like tril triu diag diagflat trace diagonal"),
     *_each("np.#(x, -1)", "tril triu diag trace diagonal"),
-    *_rows("""
+    *rows("""
     np.reshape(t, (4, -1)) ;; np.reshape(t, (4, 6), order='F') ;; np.transpose(t, (1, 2, 0))
     t.reshape(6, 4) ;; t.ravel() ;; t.flatten('F') ;; t.transpose(2, 0, 1) ;; t.T ;; t.mT
     t.swapaxes(0, 1) ;; x[None].squeeze() ;; x.repeat(2) ;; x.diagonal(1) ;; t.trace()
@@ -244,7 +244,7 @@ SHAPES = [
     """),
 ]
 
-INDEXING = _rows("""
+INDEXING = rows("""
     x[[2]] ;; v[np.array(1)] ;; np.take_along_axis(v, np.array([1]), 0)
     x[1] ;; t[..., ::-2] ;; t[1, None, 1:] ;; x[[0, 0, 2]] ;; x[i] ;; t[:, i, labels[:2]]
     t[0, :, [3, 3]] ;; x[np.eye(3, 4, dtype=bool)] ;; ? x[mask] ;; x[np.arange(3), i[:, 0]]
@@ -278,7 +278,7 @@ INDEXING = _rows("""
     ag.avg_pool2d(image, 3, 1, 1)  ==  patches(image, (3, 3), 1, 1).mean((4, 5))
 """)
 
-PRODUCTS = _rows("""
+PRODUCTS = rows("""
     np.dot(v, w) ;; np.dot(x, v) ;; np.dot(s, x) ;; np.dot(t, y.T) ;; np.dot(B, t) ;; B.dot(x)
     np.dot(z, zv) ;; np.matmul(As, x) ;; t @ v ;; v @ t.mT ;; np.vdot(x, y) ;; np.vdot(z, x)
     np.inner(t, x) ;; np.inner(v, w) ;; np.outer(x, v) ;; np.vecdot(z, v) ;; np.vecdot(x, y, axis=0)
@@ -301,7 +301,7 @@ CALCULUS = [
     *_each("np.convolve(v, long, '#')", "full same valid"),
     *_each("np.correlate(long, zv, '#')", "full same valid"),
     *_each("np.correlate(v, long, '#')", "full same valid"),
-    *_rows("""
+    *rows("""
     np.correlate(v, w, 'same') ;; np.diff(x) ;; np.diff(x, 2, 0, prepend=s, append=y)
     np.diff(mask) ;; np.ediff1d(x) ;; np.ediff1d(v, w, 2.0) ;; np.gradient(x)
     np.gradient(x, s, axis=1, edge_order=2) ;; np.gradient(x, 2.0, rising)
@@ -329,7 +329,7 @@ LINALG = [
     *_each("np.linalg.norm(t, #, (2, 0), True)", "'fro' 'nuc' 1 -1 2 -2 np.inf -np.inf"),
     *_each("np.linalg.cond(A, #)", "1 -2 'fro' np.inf"),
     *_each("np.linalg.matrix_power(As, #)", "0 1 5 -2"),
-    *_rows("""
+    *rows("""
     np.linalg.vector_norm(t, axis=(0, 2), ord=3, keepdims=True) ;; np.linalg.matrix_norm(t, ord=1)
     np.linalg.det(B * [1, 1, 0]) ;; np.linalg.det(Z * [1, 0, 0]) ;; np.linalg.norm(i)
     np.linalg.solve(A, x) ;; np.linalg.solve(As, B[0]) ;; np.linalg.solve(A, t)
@@ -362,19 +362,21 @@ FOURIER = [
 
 
 class Case:
-    def __init__(self, row):
+    def __init__(self, row, helpers=()):
+        self.helpers = dict(helpers)
         self.dynamic = row.startswith("? ")
         if "linalg.eig" in row and np.iscomplexobj(np.linalg.eigvals([[1.0]])):
             self.dynamic = False  # newer NumPys' results are complex whatever the values
         self.source, _, reference = row.removeprefix("? ").partition("  ==  ")
+        self.expected = reference or self.source
         self.tree = ast.parse(self.source, mode="eval")
         used = {node.id for node in ast.walk(self.tree) if isinstance(node, ast.Name)}
         self.names = [name for name in INPUTS if name in used]
         self.function = self._function(self.source)
-        self.reference = self._function(reference or self.source)
+        self.reference = self._function(self.expected)
 
     def _function(self, source, namespace=np):
-        scope = {"np": namespace, "ag": ag, "special": scipy.special}
+        scope = {"np": namespace, "ag": ag, "special": scipy.special, **self.helpers}
         scope.update(assigned=assigned, after=after, patches=patches)
         function = eval(f"lambda {', '.join(self.names)}: {source}", scope)
         return lambda *inputs: _leaves(function(*inputs))

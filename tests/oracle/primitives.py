@@ -1,0 +1,42 @@
+"""Which primitives a run has never reached."""
+
+import gc
+import importlib
+import pkgutil
+from contextlib import contextmanager
+from unittest import mock
+
+import autograd_lite as ag
+from autograd_lite._compile import executable
+from autograd_lite._graph.node import FREED, OUTPUT
+from autograd_lite._ops.op import Op
+
+
+def every_primitive():
+    """All but the collectives, which need several processes, and the graph's two markers."""
+    for package in pkgutil.iter_modules(ag.__path__, "autograd_lite."):
+        if package.name != "autograd_lite.distributed":
+            path = getattr(importlib.import_module(package.name), "__path__", [])
+            for module in pkgutil.walk_packages(path, f"{package.name}."):
+                importlib.import_module(module.name)
+    return {x for x in gc.get_objects() if type(x) is Op} - {FREED, OUTPUT}
+
+
+@contextmanager
+def unreached():
+    """A set of primitives, which each leaves when it is run or compiled."""
+    left, run, make_plan = every_primitive(), Op.run, executable.make_plan
+
+    def noting_run(op, arrays, options):
+        left.discard(op)
+        return run(op, arrays, options)
+
+    def noting_plan(program, request):
+        left.difference_update(step.op for step in program.instructions)
+        return make_plan(program, request)
+
+    with (
+        mock.patch.object(Op, "run", noting_run),
+        mock.patch.object(executable, "make_plan", noting_plan),
+    ):
+        yield left
