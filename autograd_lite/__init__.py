@@ -3,22 +3,25 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from autograd_lite._compile.eager.backend import KernelBackend as _KernelBackend
+from autograd_lite._core import enable_grad as enable_grad
+from autograd_lite._core import install as _install
+from autograd_lite._core import is_grad_enabled as is_grad_enabled
+from autograd_lite._core import no_grad as no_grad
+
 # `x as x` tells editors and type checkers that a name is public.
-from autograd_lite._activations import log_softmax as log_softmax
-from autograd_lite._activations import logsumexp as logsumexp
-from autograd_lite._activations import relu as relu
-from autograd_lite._activations import sigmoid as sigmoid
-from autograd_lite._activations import softmax as softmax
-from autograd_lite._graph.mode import enable_grad as enable_grad
-from autograd_lite._graph.mode import is_grad_enabled as is_grad_enabled
-from autograd_lite._graph.mode import no_grad as no_grad
-from autograd_lite._images import avg_pool2d as avg_pool2d
-from autograd_lite._images import conv2d as conv2d
-from autograd_lite._images import max_pool2d as max_pool2d
+from autograd_lite._functions.activations import log_softmax as log_softmax
+from autograd_lite._functions.activations import logsumexp as logsumexp
+from autograd_lite._functions.activations import relu as relu
+from autograd_lite._functions.activations import sigmoid as sigmoid
+from autograd_lite._functions.activations import softmax as softmax
+from autograd_lite._functions.images import avg_pool2d as avg_pool2d
+from autograd_lite._functions.images import conv2d as conv2d
+from autograd_lite._functions.images import max_pool2d as max_pool2d
+from autograd_lite._functions.randomness import manual_seed as manual_seed
+from autograd_lite._functions.randomness import rand as rand
+from autograd_lite._functions.randomness import randn as randn
 from autograd_lite._numpy.namespace import *  # noqa: F403
-from autograd_lite._random import manual_seed as manual_seed
-from autograd_lite._random import rand as rand
-from autograd_lite._random import randn as randn
 from autograd_lite._tensor.tensor import Tensor as Tensor
 from autograd_lite._transforms.batching import vmap as vmap
 from autograd_lite._transforms.checkpoint import checkpoint as checkpoint
@@ -38,15 +41,15 @@ if TYPE_CHECKING:
     from autograd_lite import linalg as linalg
     from autograd_lite import nn as nn
     from autograd_lite import optim as optim
-    from autograd_lite._checkpoint import get_rng_state as get_rng_state
-    from autograd_lite._checkpoint import load as load
-    from autograd_lite._checkpoint import save as save
-    from autograd_lite._checkpoint import set_rng_state as set_rng_state
-    from autograd_lite._compile.function import compile as compile
-    from autograd_lite._compile.threads import get_num_threads as get_num_threads
-    from autograd_lite._compile.threads import set_num_threads as set_num_threads
+    from autograd_lite._compile.capture.function import compile as compile
+    from autograd_lite._compile.runtime.threads import get_num_threads as get_num_threads
+    from autograd_lite._compile.runtime.threads import set_num_threads as set_num_threads
     from autograd_lite._gradcheck import detect_anomaly as detect_anomaly
     from autograd_lite._gradcheck import gradcheck as gradcheck
+    from autograd_lite._serialize.files import get_rng_state as get_rng_state
+    from autograd_lite._serialize.files import load as load
+    from autograd_lite._serialize.files import save as save
+    from autograd_lite._serialize.files import set_rng_state as set_rng_state
     from autograd_lite._transforms.custom_op import custom_op as custom_op
     from autograd_lite.nn.summary import summary as summary
     from autograd_lite.viz import draw as draw
@@ -54,6 +57,8 @@ if TYPE_CHECKING:
     from autograd_lite.viz import inspect as inspect
 
 __version__ = "0.1.0"
+
+_install(_KernelBackend)
 
 # Names that load on first use, which keeps `import autograd_lite` quick: name -> module.
 # A name that is its own module, such as "nn": "nn", gives the module.
@@ -64,14 +69,14 @@ _LAZY: dict[str, str] = {
     "data": "data",
     "fft": "fft",
     "linalg": "linalg",
-    "get_rng_state": "_checkpoint",
-    "load": "_checkpoint",
-    "save": "_checkpoint",
-    "set_rng_state": "_checkpoint",
+    "get_rng_state": "_serialize.files",
+    "load": "_serialize.files",
+    "save": "_serialize.files",
+    "set_rng_state": "_serialize.files",
     "summary": "nn.summary",
-    "compile": "_compile.function",
-    "get_num_threads": "_compile.threads",
-    "set_num_threads": "_compile.threads",
+    "compile": "_compile.capture.function",
+    "get_num_threads": "_compile.runtime.threads",
+    "set_num_threads": "_compile.runtime.threads",
     "distributed": "distributed",
     "nn": "nn",
     "optim": "optim",

@@ -91,12 +91,12 @@ def test_links_lead_to_files():
     [
         ("Operations in a compiled function", "_tensor.recorder", "MAX_INSTRUCTIONS"),
         ("Python values", "_compile.reachable", "MAX_PLACES"),
-        ("Threads", "_compile.threads", "MAX_THREADS"),
+        ("Threads", "_compile.runtime.threads", "MAX_THREADS"),
         ("Operations in a graph", "viz.graph", "MAX_NODES"),
         ("A picture, after folding", "viz.drawing", "MAX_BOXES"),
         ("A picture, after folding", "viz.drawing", "MAX_DETOUR"),
         ("Operations written as formulas", "viz.derivation", "MAX_OPERATIONS"),
-        ("Recordings", "_compile.function", "MAX_ENTRIES"),
+        ("Recordings", "_compile.capture.function", "MAX_ENTRIES"),
         ("Eager kernels", "_compile.eager", "MAX_KERNELS"),
     ],
 )

@@ -87,7 +87,7 @@ def test_every_dtype_and_layout_against_safetensors(path):
 def test_what_a_file_cannot_hold_leaves_nothing(path, monkeypatch):
     with pytest.raises(CheckpointError, match="'z' is complex128"):
         ag.save({"z": np.array([1j])}, path)
-    monkeypatch.setattr("autograd_lite._checkpoint.tensor_file._MAX_HEADER", 1000)
+    monkeypatch.setattr("autograd_lite._serialize.tensor_file._MAX_HEADER", 1000)
     with pytest.raises(CheckpointError, match="long lists"):
         ag.save({"losses": [0.5] * 1000}, path)
     assert not list(path.parent.iterdir())

@@ -2,7 +2,7 @@ from collections import OrderedDict, namedtuple
 
 import pytest
 
-from autograd_lite._tree import flatten, subtrees, unflatten
+from autograd_lite._objects.tree import flatten, subtrees, unflatten
 
 Point = namedtuple("Point", "x y")
 

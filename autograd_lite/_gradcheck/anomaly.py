@@ -13,11 +13,21 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from autograd_lite._core import (
+    ELEMENTWISE,
+    LINEAR,
+    OUTPUT,
+    Observer,
+    Op,
+    Options,
+    Value,
+    apply_rules,
+    mode,
+)
 from autograd_lite._gradcheck.culprit import operand_name
-from autograd_lite._graph.backward import pull_back
-from autograd_lite._graph.mode import Observer, SourceLine, mode, setting, user_line
-from autograd_lite._graph.node import OUTPUT, Node
-from autograd_lite._ops.op import ELEMENTWISE, LINEAR, Op, Options, Value
+from autograd_lite._objects.source import SourceLine, user_line
+from autograd_lite._tensor.context import context
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.tangents import push_forward
 from autograd_lite.errors import AnomalyError, TraceError
@@ -67,7 +77,7 @@ def detect_anomaly() -> Iterator[None]:
     Traceback (most recent call last):
     autograd_lite.errors.AnomalyError: log made a NaN in the forward pass...
     """
-    with setting(observers=(*mode.observers, _Detector())), np.errstate(all="ignore"):
+    with mode.setting(observers=(*mode.observers, _Detector())), np.errstate(all="ignore"):
         yield
 
 
@@ -79,11 +89,16 @@ class _Detector(Observer):
         self.infinite_gradient: dict[int, _Origin] = {}  # by the order of the node that gets it
 
     def forward(
-        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Node | None
+        self,
+        op: Op,
+        operands: Sequence[Value],
+        options: Options,
+        out: Value,
+        node: LabelledNode | None,
     ) -> None:
         line = user_line()
         # A transform makes its node just after the operation has run one level down.
-        self.lines[(node or Node((), None)).order] = line
+        self.lines[(node or LabelledNode((), None)).order] = line
         if len(self.lines) > 2 * _REMEMBERED:
             self.lines = dict(itertools.islice(self.lines.items(), _REMEMBERED, None))
         for y in _floating(out if op.multiple else [out]):
@@ -109,7 +124,7 @@ class _Detector(Observer):
                 fix = "Check the data and the parameters, or start the block earlier."
                 _stop(f"an input of {op.name} already holds a NaN", line, values, None, fix)
 
-    def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+    def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         origin = self.infinite_gradient.pop(node.order, None)
         op = node.op
         upstream = _floating(g if op and op.multiple else [g])
@@ -139,7 +154,7 @@ class _Detector(Observer):
     def _origin_among(self, values: Sequence[Value]) -> _Origin | None:
         return next(filter(None, (self.infinite.get(id(x)) for x in _floating(values))), None)
 
-    def _line(self, node: Node) -> SourceLine | str:
+    def _line(self, node: LabelledNode) -> SourceLine | str:
         nearby = (self.lines.get(node.order + levels) for levels in range(4 if node.op else 0))
         unknown = "unknown: run the forward pass inside the block too" if node.op else user_line()
         return next(filter(None, nearby), unknown)
@@ -171,12 +186,12 @@ def _callers() -> Iterator[Any]:
 
 def _inside_rule() -> bool:
     """Whether this operation is part of a derivative rule, which may yet replace the NaN."""
-    return any(code in (pull_back.__code__, push_forward.__code__) for code in _callers())
+    return any(code in (apply_rules.__code__, push_forward.__code__) for code in _callers())
 
 
 def _skips_nan() -> bool:
     """Whether a function such as np.nanmean is running, whose input is meant to hold NaN."""
-    scope = mode.scope
+    scope = context.scope
     while scope and not (isinstance(scope[0], str) and scope[0].startswith("nan")):
         scope = scope[1]
     return bool(scope)

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import TAPE, mode
 from autograd_lite._gradcheck import report
 from autograd_lite._gradcheck.culprit import Step, suspects
 from autograd_lite._gradcheck.examination import WRONG, Examination
 from autograd_lite._gradcheck.report import Report
 from autograd_lite._gradcheck.state import SavedState
 from autograd_lite._gradcheck.subject import Subject
-from autograd_lite._graph.mode import mode, setting
-from autograd_lite._tensor.tensor import TAPE, Tensor, as_array
+from autograd_lite._objects.tree import Structure, flatten, unflatten
+from autograd_lite._tensor.context import context
+from autograd_lite._tensor.tensor import Tensor, as_array
 from autograd_lite._transforms.custom_op import CustomOp, UserOp, is_number_list, positional_names
-from autograd_lite._tree import Structure, flatten, unflatten
 from autograd_lite.errors import GradcheckError, UnsupportedError
 
 # Processor time for examining elements one by one. Past it, random directions cover the rest.
@@ -58,14 +59,18 @@ def gradcheck(
         )
     if order not in (1, 2):
         raise ValueError(f"gradcheck: order must be 1 or 2, not {order!r}.")
-    if mode.recorder is not None:
+    if context.recorder is not None:
         raise UnsupportedError("gradcheck cannot run inside a compiled function.")
     subject = _subject(f, inputs, options)
     name = getattr(f, "__name__", type(f).__name__).replace("<lambda>", "the function")
     custom = f.name if isinstance(f, CustomOp) else None
     try:
         # Large steps overflow and leave domains on purpose.
-        with setting(paused=-1, observers=()), np.errstate(all="ignore"), warnings.catch_warnings():
+        with (
+            mode.setting(no_grad_level=-1, observers=()),
+            np.errstate(all="ignore"),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             result = _check(subject, f"gradients of {name}", custom)
             if result and order == 2:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from autograd_lite._core import Observer, Op, Options, Value, mode
 from autograd_lite._gradcheck.examination import Examination
 from autograd_lite._gradcheck.state import SavedState
 from autograd_lite._gradcheck.subject import Subject, joined
-from autograd_lite._graph.mode import Observer, SourceLine, setting, user_line
-from autograd_lite._graph.node import Node
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._objects.source import SourceLine, user_line
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.tensor import wrap
 from autograd_lite._transforms.custom_op import UserOp
 
@@ -27,7 +27,7 @@ class Step:
     op: Op
     operands: Sequence[Value]
     options: Options
-    node: Node
+    node: LabelledNode
     line: SourceLine
     mask: np.ndarray | None = None
 
@@ -69,15 +69,20 @@ def operand_name(op: Op, options: Options, position: int) -> str:
 
 class _Log(Observer):
     def __init__(self) -> None:
-        self.steps: dict[Node, Step] = {}
+        self.steps: dict[LabelledNode, Step] = {}
 
     def forward(
-        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Node | None
+        self,
+        op: Op,
+        operands: Sequence[Value],
+        options: Options,
+        out: Value,
+        node: LabelledNode | None,
     ) -> None:
         if node is not None:
             self.steps[node] = Step(op, operands, options, node, user_line())
 
-    def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+    def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         if step := self.steps.get(node):
             kinds = [(g, node.shape, node.dtype)]
             if step.op.multiple:
@@ -93,7 +98,7 @@ class _Log(Observer):
 def suspects(examination: Examination) -> Iterator[Step]:
     """The operations that the gradient went through, the likeliest culprits first."""
     log = _Log()
-    with setting(observers=(log,)), suppress(Exception):  # a backward that raises is a finding
+    with mode.setting(observers=(log,)), suppress(Exception):  # a backward that raises is a finding
         examination.subject.gradients(examination.point, examination.upstream)
     seen: Counter[tuple[Op, SourceLine]] = Counter()
     ranked = []

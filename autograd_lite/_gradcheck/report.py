@@ -11,7 +11,7 @@ import numpy as np
 from autograd_lite._gradcheck.causes import likely_cause, nonlinear_cause
 from autograd_lite._gradcheck.culprit import Step
 from autograd_lite._gradcheck.examination import KINK, UNCLEAR, WRONG, Examination, Finding
-from autograd_lite._graph.mode import SourceLine
+from autograd_lite._objects.source import SourceLine
 
 Status: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Row: TypeAlias = tuple[str, str]

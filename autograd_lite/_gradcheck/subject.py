@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from autograd_lite._core import TAPE, Reverse, Shape, backward, snapshot
 from autograd_lite._gradcheck.state import SavedState
-from autograd_lite._graph.backward import backward
-from autograd_lite._graph.node import Node
-from autograd_lite._ops.op import Shape
-from autograd_lite._tensor.tensor import TAPE, Reverse, Tensor, snapshot, wrap
-from autograd_lite._transforms.boundary import is_numeric, owns, running
-from autograd_lite._tree import flatten
+from autograd_lite._objects.tree import flatten
+from autograd_lite._tensor.labels import LabelledNode
+from autograd_lite._tensor.ownership import set_data
+from autograd_lite._tensor.tensor import Tensor, wrap
+from autograd_lite._transforms.boundary import is_numeric, running
 
 Point: TypeAlias = Sequence[np.ndarray]
 """A value for each input. A complex one has a last axis for its real and imaginary parts."""
@@ -52,9 +52,9 @@ class Subject:
         for tensor in self._computed:
             tensor._node = None
         for cell, values, is_complex in zip(self.cells, point, self.is_complex, strict=True):
-            cell._data = _as_complex(values) if is_complex else values
+            set_data(cell, _as_complex(values) if is_complex else values)
             cell._trace, cell._view = TAPE, None
-            cell._adopt(Node(cell.shape, cell.dtype) if tracked else None)
+            cell._adopt(LabelledNode(cell.shape, cell.dtype) if tracked else None)
         nodes = [cell._node for cell in self.cells]
         outputs = floating_leaves(self.call())
         self.shapes = [y.shape + (2,) * (y.dtype.kind == "c") for y in outputs]
@@ -88,11 +88,12 @@ class Subject:
         def call() -> list[Tensor]:
             with running(Reverse()) as trace:
                 for cell in self.cells:
-                    cell._data, cell._trace = snapshot(cell), trace
-                    cell._adopt(Node(cell.shape, cell.dtype))
+                    set_data(cell, snapshot(cell))
+                    cell._trace = trace
+                    cell._adopt(LabelledNode(cell.shape, cell.dtype))
                 nodes = [cell._node for cell in self.cells]
                 pairs = zip(floating_leaves(self.call()), upstream, strict=True)
-                seeds = [(y._node, g) for y, g in pairs if owns(trace, y) and y._node]
+                seeds = [(y._node, g) for y, g in pairs if trace.owns(y) and y._node]
             found = backward(seeds, set(nodes).__contains__, retain_graph=False)
             return [wrap(found[node]) for node in nodes if node in found]
 

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from autograd_lite._core import Value
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import as_dtype, sum_
 from autograd_lite._numpy.registry import composes, constant, refuse_option, unlinked
 from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched
+from autograd_lite._ops import elementwise, shapes
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops import op as primitives
-from autograd_lite._ops import shapes
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import set_slice
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value, duplicate, wrap
 from autograd_lite.errors import ShapeError
@@ -34,7 +33,7 @@ def full_like(
     if isinstance(fill_value, Tensor):
         filled = stretched(cast(fill_value, dtype), shape)
         return wrap(filled) if isinstance(a, Tensor) and a._trace.level >= 0 else filled
-    if math.prod(shape) >= primitives.LARGE:  # arrays never change: one element can stand for all
+    if math.prod(shape) >= elementwise.BROADCAST_SIZE:
         fill = np.full(np.shape(fill_value)[-len(shape) :], fill_value, dtype)
         return constant(np.broadcast_to(fill, shape), a)
     zero = type(fill_value) is int and fill_value == 0

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from autograd_lite._core import Value, dtype_of
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.joining import concatenate
 from autograd_lite._numpy.registry import check_cast, composes
@@ -15,7 +16,6 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, slice_, take
 from autograd_lite._ops.linalg import conj
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite._ops.signals import convolve
 from autograd_lite._tensor.tensor import as_value

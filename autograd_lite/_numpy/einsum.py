@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import scoped
+from autograd_lite._core import Shape, Value, dtype_of
 from autograd_lite._numpy.building import diagonal
 from autograd_lite._numpy.reductions import sum_
 from autograd_lite._numpy.registry import check_cast, store
 from autograd_lite._numpy.shapes import reshaped, transposed
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.op import Shape, Value, dtype_of
 from autograd_lite._ops.products import matmul
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import as_value, duplicate
 from autograd_lite.errors import ShapeError

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Op, Value, dtype_of
 from autograd_lite._numpy.registry import check_cast, composes, refuse_option, values_of
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import mathematics, special
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Op, Value, dtype_of
 from autograd_lite._tensor.mutability import mutable_like
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import SCALARS, Tensor, as_array, as_value, duplicate

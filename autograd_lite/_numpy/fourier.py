@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from autograd_lite._core import Value, dtype_of
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import signals as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along
 from autograd_lite._ops.linalg import conj
-from autograd_lite._ops.op import Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite.errors import UnsupportedError
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._graph.mode import scoped
+from autograd_lite._core import Shape, Value, snapshot
 from autograd_lite._ops.elementwise import cast, where
 from autograd_lite._ops.indexing import Key, checked_index, put, set_slice, slice_, take
-from autograd_lite._ops.op import Shape, Value
 from autograd_lite._ops.shapes import broadcast_to, inverse_permutation, reshape, transpose
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.overrides import implements
-from autograd_lite._tensor.tensor import Tensor, as_array, as_value, duplicate, snapshot
+from autograd_lite._tensor.tensor import Tensor, as_array, as_value, duplicate
 from autograd_lite.errors import ShapeError
 
 _PLAIN = {int, type(None)}
@@ -166,7 +166,7 @@ def _fitted(value: Value, shape: Shape) -> Value:
 
 
 @implements(operator.setitem)
-def _setitem(x: Value, key: Any, value: Any) -> Value:
+def _setitem(x: Value, key: Any, value: Any, set_slice: Any = set_slice) -> Value:
     """The value that `x` has after `x[key] = value`."""
     value = cast(value, x.dtype) if isinstance(value, Tensor) else as_array(value, x.dtype)
     masked = _is_array(key) and key.dtype == bool and key.shape == x.shape[: key.ndim]
@@ -183,6 +183,7 @@ def _setitem(x: Value, key: Any, value: Any) -> Value:
         value = transpose(value, axes=inverse_permutation(order))
     value = _fitted(value, part.shape)
     if part is not x:
+        del part  # it refers to the array, which `set_slice` could then not overwrite
         return set_slice(x, value, key=selection.basic)
     if not isinstance(value, Tensor):
         value = snapshot(value)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from autograd_lite._core import Value
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import check_cast, composes, values_of
 from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
 from autograd_lite._ops import shapes as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, slice_, take
-from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError

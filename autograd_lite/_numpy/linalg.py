@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from autograd_lite._graph.mode import is_grad_enabled
+from autograd_lite._core import Value, dtype_of, is_grad_enabled
 from autograd_lite._numpy.norms import matrix_norm
 from autograd_lite._numpy.registry import composes, constant, is_exception, refuse_option, values_of
 from autograd_lite._numpy.selecting import gather
@@ -19,7 +19,6 @@ from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import linalg as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value, dtype_of
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
 

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from autograd_lite._core import Value, dtype_of
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, masked, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import moments as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value, dtype_of
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError
 

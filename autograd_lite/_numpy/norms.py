@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from autograd_lite._core import Value, reduced_shape
 from autograd_lite._numpy.reductions import Axis, as_axes, max_, min_, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped
@@ -12,8 +13,6 @@ from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import moments
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value
-from autograd_lite._ops.reductions import reduced_shape
 from autograd_lite._tensor.precision import widened
 from autograd_lite.errors import ShapeError
 

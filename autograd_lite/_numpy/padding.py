@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Value
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._numpy.shapes import stretched
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, take
-from autograd_lite._ops.op import Value
 from autograd_lite._ops.scans import flipped
 from autograd_lite._ops.shapes import concatenate, pad_with
 from autograd_lite._tensor.tensor import as_value

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Value
 from autograd_lite._numpy.linalg import inv, least_squares
 from autograd_lite._numpy.registry import composes, constant, is_exception
 from autograd_lite._numpy.shapes import reshaped, stretched, with_ndim
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError

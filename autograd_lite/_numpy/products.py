@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from autograd_lite._core import Value, dtype_of
 from autograd_lite._numpy.reductions import sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped, transposed, with_ndim
 from autograd_lite._ops import products as ops
 from autograd_lite._ops.linalg import conj
-from autograd_lite._ops.op import Value, dtype_of
 from autograd_lite._ops.shapes import pad_with, reshape
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import as_value

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Value, reduced_shape
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.moments import aligned_weights, mean
 from autograd_lite._numpy.reductions import Axis, as_axes, axes_last
@@ -15,8 +16,6 @@ from autograd_lite._numpy.sorting import argpartition, argsort
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value
-from autograd_lite._ops.reductions import reduced_shape
 from autograd_lite._ops.sorting import searchsorted
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import UnsupportedError

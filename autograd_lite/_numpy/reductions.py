@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from autograd_lite._core import Op, Value, reduced_shape
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import reductions as ops
 from autograd_lite._ops import scans
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.op import Op, Value
 from autograd_lite._ops.shapes import broadcast_to, concatenate, pad_with
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import UnsupportedError
@@ -102,7 +102,7 @@ def _extreme(op: Op, a: Value, axis: Axis, keepdims: bool, initial: Any, where: 
         if where is not True:
             raise ValueError(f"{op.name}: where= needs initial=, for a slice with nothing left.")
         return op(a, axis=axes, keepdims=bool(keepdims))
-    shape, initial = ops.reduced_shape(a.shape, axes, keepdims), _typed(initial, a)
+    shape, initial = reduced_shape(a.shape, axes, keepdims), _typed(initial, a)
     rows = axes_last(masked(a, where, initial), axes)
     last = rows.ndim - 1
     rows = concatenate(rows, broadcast_to(initial, shape=(*rows.shape[:-1], 1)), axis=last)
@@ -196,7 +196,7 @@ def _position(op: Op, a: Value, axis: int | None, keepdims: bool) -> Value:
         raise ValueError(f"{op.name}: shape {a.shape} is empty, so it has no extreme.")
     found = op(rows, axis=along)
     if keepdims:
-        return found.reshape(ops.reduced_shape(a.shape, as_axes(axis, a.ndim), True))
+        return found.reshape(reduced_shape(a.shape, as_axes(axis, a.ndim), True))
     return found
 
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode
+from autograd_lite._core import Value
 from autograd_lite._ops.elementwise import cast, require
-from autograd_lite._ops.op import Value
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.overrides import F, implements
 from autograd_lite._tensor.tensor import Tensor, as_array, duplicate, wrap
 from autograd_lite.errors import ShapeError, TraceError, UnsupportedError
@@ -30,12 +30,12 @@ def composes(*functions: Any) -> Callable[[F], F]:
 
         @functools.wraps(implementation)
         def function(*args: Any, **kwargs: Any) -> Any:
-            outer = mode.scope
-            mode.scope = (name, outer)
+            outer = context.scope
+            context.scope = (name, outer)
             try:
                 result = implementation(*args, **kwargs)
             finally:
-                mode.scope = outer
+                context.scope = outer
             if takes_out and (kwargs or len(args) > (position or 0)):
                 by_position = position is not None and position < len(args)
                 out = args[position or 0] if by_position else kwargs.get("out")

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import ELEMENTWISE, Op, Value
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import mathematics, special
-from autograd_lite._ops.op import ELEMENTWISE, Op, Value
 
 _ROOT_PI, _ROOT_2PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
@@ -19,7 +19,7 @@ def _scipy() -> Any:
     return importlib.import_module("scipy.special")
 
 
-def _ignores_errors() -> bool:
+def ignores_errors() -> bool:
     """Whether SciPy's `errstate`, which other threads would not see, asks for nothing."""
     return all(action == "ignore" for kind, action in _scipy().geterr().items() if kind != "memory")
 
@@ -30,7 +30,6 @@ def _op(name: str, *rules: Callable[..., Value]) -> Op:
         lambda *operands: getattr(_scipy(), name)(*operands),
         ELEMENTWISE,
         rules,
-        in_parts=_ignores_errors,
     )
 
 
@@ -69,13 +68,13 @@ polygamma = Op(
     _polygamma,
     ELEMENTWISE,
     [lambda g, x, order: g * polygamma(x, order=order + 1)],
-    in_parts=_ignores_errors,
 )
 psi = _op("psi", lambda g, x: g * polygamma(x, order=1))
 log_ndtr = _op("log_ndtr", lambda g, x: g * (2 / _ROOT_2PI / erfcx(x / -math.sqrt(2))))
 erfcx = _op("erfcx", lambda g, x, out: g * (2 * x * out - 2 / _ROOT_PI))
 
-_OPS = [
+OPS = [
+    polygamma,
     psi,
     log_ndtr,
     erfcx,
@@ -108,7 +107,7 @@ _OPS = [
     _op("ndtri", lambda g, out: g * (ew.exp(0.5 * (out * out)) * _ROOT_2PI)),
 ]
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{op.name: op for op in _OPS},
+    **{op.name: op for op in OPS},
     "erf": special.erf,
     "erfc": special.erfc,
     "expit": ew.sigmoid,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from autograd_lite._core import Value
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
@@ -14,7 +15,6 @@ from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import take, take_along
-from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
+from autograd_lite._core import Shape, Value
 from autograd_lite._numpy.reductions import Axis, as_axes, with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._ops import shapes as ops
 from autograd_lite._ops.indexing import slice_, take
-from autograd_lite._ops.op import Shape, Value
 from autograd_lite._ops.windows import Window, windows
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import as_value, duplicate

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Value
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import composes, constant, refuse_option, values_of
 from autograd_lite._numpy.selecting import gather
@@ -13,7 +14,6 @@ from autograd_lite._ops import sorting as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import scatter_add, take
 from autograd_lite._ops.mathematics import floating_dtype
-from autograd_lite._ops.op import Value
 from autograd_lite._tensor.tensor import Tensor, as_value, duplicate
 from autograd_lite.errors import ShapeError
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from autograd_lite._core import Value, reduced_shape
 from autograd_lite._numpy import reductions, scipy_special
 from autograd_lite._numpy.elementwise import as_operand
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, axes_last
@@ -16,8 +17,6 @@ from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import scans
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import along, scatter_add, set_slice, take
-from autograd_lite._ops.op import Value
-from autograd_lite._ops.reductions import reduced_shape
 from autograd_lite._ops.softmax import logsumexp
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import as_value, duplicate

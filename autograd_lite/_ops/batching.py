@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lite._ops.op import Value
+from autograd_lite._core import Value
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._core import BILINEAR, Op, Shape, Value, dtype_of
 from autograd_lite._ops.batching import as_more_rows, fold, unfold
-from autograd_lite._ops.op import BILINEAR, Op, Shape, Value, dtype_of
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite._ops.windows import Pair, Window, overlap_add, windows
 
@@ -100,7 +100,6 @@ conv = Op(
     ],
     operands="x w",
     infer=_infer_output,
-    effort=8,
     batch=lambda *operands, **options: _as_more_groups(conv, *operands, **options),
     batch_shared=lambda *operands, **options: _as_more_images(conv, *operands, **options),
 )
@@ -114,7 +113,6 @@ conv_input_grad = Op(
     ],
     operands="z w",
     infer=_infer_input,
-    effort=8,
     batch=lambda *operands, **options: _as_more_groups(conv_input_grad, *operands, **options),
     batch_shared=lambda *operands, **options: _as_more_images(
         conv_input_grad, *operands, **options
@@ -130,6 +128,5 @@ conv_filter_grad = Op(
     ],
     operands="x z",
     infer=_infer_filter,
-    effort=8,
     batch=lambda *operands, **options: _as_more_groups(conv_filter_grad, *operands, **options),
 )

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autograd_lite._core import Shape, Value, dtype_of
 from autograd_lite._ops.elementwise import (
     cast,
     imag,
@@ -22,7 +23,6 @@ from autograd_lite._ops.elementwise import (
     zero_wins,
 )
 from autograd_lite._ops.linalg import adjoint, conj, identity, lower_inv, real_dtype, solve, stacked
-from autograd_lite._ops.op import Shape, Value, dtype_of
 from autograd_lite._ops.scans import like_operand
 from autograd_lite._ops.shapes import concatenate
 from autograd_lite.errors import GradientError

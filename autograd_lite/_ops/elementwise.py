@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lite._ops import op as primitives
-from autograd_lite._ops.op import ELEMENTWISE, Op, Value
+from autograd_lite._core import ELEMENTWISE, Op, Value
 
+BROADCAST_SIZE = 2**14  # from this many equal elements, one stands for all
 _PLAIN = (np.ndarray, np.generic)
 
 
@@ -36,9 +36,9 @@ divide = Op(
 )
 
 
-def flat(g: Value) -> Value:
+def zero_gradient(g: Value) -> Value:
     """The rule of a function that is constant, or constant between its jumps."""
-    if g.size < primitives.LARGE:
+    if g.size < BROADCAST_SIZE:
         return np.zeros_like(g)
     return np.broadcast_to(np.zeros_like(g, shape=()), g.shape)
 
@@ -50,7 +50,7 @@ def promoted(x: Value, g: Value) -> Value:
 
 def _power_base_rule(g: Value, a: Value, b: Value) -> Value:
     if isinstance(b, int | float):
-        return flat(g) if b == 0 else g * (b * (a if b == 2 else a ** (b - 1)))
+        return zero_gradient(g) if b == 0 else g * (b * (a if b == 2 else a ** (b - 1)))
     b = promoted(b, g)
     # a ** 0 is constant, also at a = 0, where a ** -1 is infinite.
     return g * (b * where((b == 0) & (a == 0), 1, a) ** (b - 1.0))
@@ -64,7 +64,9 @@ def _power_exponent_rule(g: Value, a: Value, out: Value) -> Value:
 power = Op(
     "power",
     # The operator has shortcuts, but NumPy 2.2's ignore the dtype of a NumPy scalar.
-    lambda a, b: a**b if type(a) is np.ndarray and type(b) in (int, float) else np.power(a, b),
+    lambda a, b: (
+        a**b if type(a) is np.ndarray and a.ndim and type(b) in (int, float) else np.power(a, b)
+    ),
     ELEMENTWISE,
     [_power_base_rule, _power_exponent_rule],
     formula="{a} ** {b}",
@@ -95,7 +97,7 @@ relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: _only
 
 def _sign_rule(g: Value, x: Value, out: Value) -> Value:
     if not _is_complex(x):
-        return flat(g)
+        return zero_gradient(g)
     # Only the phase moves: d(out) = 1j * out * imag(dx / x).
     return where(x == 0, 0, 1j * imag(g * out) / where(x == 0, 1, x))
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from autograd_lite._core import LINEAR, Op, Shape, Value
 from autograd_lite._ops.batching import align, fold, move_axis, unfold
 from autograd_lite._ops.elementwise import cast, require, where
-from autograd_lite._ops.op import LINEAR, Op, Shape, Value
 
 Key: TypeAlias = tuple[Any, ...]
 

@@ -4,9 +4,7 @@ import math
 
 import numpy as np
 
-from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
-from autograd_lite._ops.mathematics import expm1
-from autograd_lite._ops.op import (
+from autograd_lite._core import (
     BILINEAR,
     ELEMENTWISE,
     GENERAL,
@@ -17,6 +15,8 @@ from autograd_lite._ops.op import (
     Value,
     shape_of,
 )
+from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
+from autograd_lite._ops.mathematics import expm1
 from autograd_lite._ops.products import as_rows, matmul
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.softmax import log_softmax, softmax

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import GENERAL, Op, Shape, Value, dtype_of
 from autograd_lite._ops.elementwise import conjugate, imag
-from autograd_lite._ops.op import GENERAL, Op, Shape, Value, dtype_of
 from autograd_lite._ops.scans import like_operand, product_of_others
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from autograd_lite._core import ELEMENTWISE, Op, Value, dtype_of
 from autograd_lite._ops.elementwise import (
     exp,
-    flat,
     isnan,
     maximum,
     minimum,
@@ -17,8 +17,8 @@ from autograd_lite._ops.elementwise import (
     sqrt,
     stop_gradient,
     where,
+    zero_gradient,
 )
-from autograd_lite._ops.op import ELEMENTWISE, Op, Value, dtype_of
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -117,19 +117,19 @@ clip = Op(
     composite=True,
 )
 
-floor = _ufunc(np.floor, flat)
-ceil = _ufunc(np.ceil, flat)
-trunc = _ufunc(np.trunc, flat)
-rint = _ufunc(np.rint, flat)
-round_ = Op("round", lambda x, decimals: np.round(x, decimals), ELEMENTWISE, [flat])
-floor_divide = _ufunc(np.floor_divide, flat, flat, formula="{a} // {b}")
+floor = _ufunc(np.floor, zero_gradient)
+ceil = _ufunc(np.ceil, zero_gradient)
+trunc = _ufunc(np.trunc, zero_gradient)
+rint = _ufunc(np.rint, zero_gradient)
+round_ = Op("round", lambda x, decimals: np.round(x, decimals), ELEMENTWISE, [zero_gradient])
+floor_divide = _ufunc(np.floor_divide, zero_gradient, zero_gradient, formula="{a} // {b}")
 remainder = _ufunc(
     np.remainder, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b), formula="{a} % {b}"
 )
 fmod = _ufunc(np.fmod, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b))
-copysign = _ufunc(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), flat)
-heaviside = _ufunc(np.heaviside, flat, lambda g, a: g * (a == 0))
-nextafter = _ufunc(np.nextafter, lambda g: g, flat)
+copysign = _ufunc(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), zero_gradient)
+heaviside = _ufunc(np.heaviside, zero_gradient, lambda g, a: g * (a == 0))
+nextafter = _ufunc(np.nextafter, lambda g: g, zero_gradient)
 ldexp = _ufunc(np.ldexp, lambda g, b: ldexp(g, b), None)
 binary_exponent = Op("frexp_exponent", lambda x: np.frexp(x)[1], ELEMENTWISE)
 

@@ -2,9 +2,9 @@
 
 import math
 
+from autograd_lite._core import REDUCTION, Axes, Op, Shape, Value
 from autograd_lite._ops.elementwise import sqrt
 from autograd_lite._ops.mathematics import nonzero_or_inf
-from autograd_lite._ops.op import REDUCTION, Axes, Op, Shape, Value
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to
 

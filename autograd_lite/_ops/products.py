@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from autograd_lite._core import BILINEAR, Op, Shape, Value, dtype_of
 from autograd_lite._ops.batching import align
-from autograd_lite._ops.op import BILINEAR, Op, Shape, Value, dtype_of
 from autograd_lite._ops.shapes import stack
 
 

@@ -1,21 +1,12 @@
 """Primitives that collapse axes. `axis` is a sorted tuple of non-negative axes."""
 
-import functools
 from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import GENERAL, REDUCTION, Op, Shape, Value
 from autograd_lite._ops.elementwise import cast, isnan, where
-from autograd_lite._ops.op import GENERAL, REDUCTION, Op, Shape, Value
-from autograd_lite._ops.shapes import broadcast_to, reshape
-
-
-@functools.lru_cache(maxsize=1024)
-def reduced_shape(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> Shape:
-    """The shape that is left after reducing `axis`."""
-    if keepdims:
-        return tuple([1 if i in axis else size for i, size in enumerate(shape)])
-    return tuple([size for i, size in enumerate(shape) if i not in axis])
+from autograd_lite._ops.shapes import broadcast_to
 
 
 def _sum(x: Value, axis: tuple[int, ...], keepdims: Any) -> Value:
@@ -77,17 +68,3 @@ def _first_position(extreme: Op) -> Op:
 
 argmax = _first_position(max_)
 argmin = _first_position(min_)
-
-
-def sum_to_shape(x: Value, shape: Shape) -> Value:
-    """Undo broadcasting: add up `x` over the axes that `shape` lacks or has as 1."""
-    extra = x.ndim - len(shape)
-    if extra > 0 and x.shape[extra:] == shape:  # as for a bias
-        return sum_(x, axis=tuple(range(extra)), keepdims=False)
-    if extra >= 0:
-        stretched = [i for i, size in enumerate(shape, extra) if size == 1 and x.shape[i] != 1]
-        if extra or stretched:
-            x = sum_(x, axis=(*range(extra), *stretched), keepdims=bool(stretched))
-        if extra and stretched:
-            x = reshape(x, shape=x.shape[extra:])
-    return x if x.shape == shape else broadcast_to(x, shape=shape)

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from autograd_lite._core import LINEAR, Op, Options, Shape, Value, dtype_of
 from autograd_lite._ops.batching import align
 from autograd_lite._ops.indexing import Key, along, set_slice, unslice
-from autograd_lite._ops.op import LINEAR, Op, Options, Shape, Value, dtype_of
 
 
 def _reshape_hint(old: Shape, shape: Shape) -> str:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from autograd_lite._core import BILINEAR, LINEAR, Op, Shape, Value, dtype_of
 from autograd_lite._ops.elementwise import conjugate
-from autograd_lite._ops.op import BILINEAR, LINEAR, Op, Shape, Value, dtype_of
 
 # The `norm` that scales the opposite transform by the same factor.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -28,7 +28,6 @@ fft = Op(
     LINEAR,
     [lambda g, axis, norm: fft(g, axis=axis, norm=norm)],
     infer=_infer_complex,
-    in_parts=True,
 )
 ifft = Op(
     "ifft",
@@ -36,7 +35,6 @@ ifft = Op(
     LINEAR,
     [lambda g, axis, norm: ifft(g, axis=axis, norm=norm)],
     infer=_infer_complex,
-    in_parts=True,
 )
 
 
@@ -63,7 +61,6 @@ rfft = Op(
     LINEAR,
     [_rfft_rule],
     infer=lambda x, axis, norm: (_resized(x, axis, x.shape[axis] // 2 + 1), _complex_dtype(x)),
-    in_parts=True,
 )
 # `x` is complex, with n // 2 + 1 entries along the axis.
 irfft = Op(
@@ -72,7 +69,6 @@ irfft = Op(
     LINEAR,
     [_irfft_rule],
     infer=lambda x, axis, n, norm: (_resized(x, axis, n), np.finfo(x.dtype).dtype),
-    in_parts=True,
 )
 
 

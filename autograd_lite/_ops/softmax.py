@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from autograd_lite._core import GENERAL, REDUCTION, Axes, Op, Value, reduced_shape
 from autograd_lite._ops.elementwise import exp, log, stop_gradient, where
-from autograd_lite._ops.op import GENERAL, REDUCTION, Axes, Op, Value
-from autograd_lite._ops.reductions import max_, reduced_shape, sum_
+from autograd_lite._ops.reductions import max_, sum_
 
 
 def _total(x: Value, axis: Axes) -> Value:

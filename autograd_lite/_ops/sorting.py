@@ -4,21 +4,18 @@ from typing import Literal
 
 import numpy as np
 
-from autograd_lite._ops.op import Op, Shape, Value
+from autograd_lite._core import Op, Shape, Value
 
 
 def _like_positions(x: Value, **options: object) -> tuple[Shape, type]:
     return x.shape, np.intp
 
 
-argsort = Op(
-    "argsort", lambda x, axis, kind: x.argsort(axis, kind), infer=_like_positions, in_parts=True
-)
+argsort = Op("argsort", lambda x, axis, kind: x.argsort(axis, kind), infer=_like_positions)
 argpartition = Op(
     "argpartition",
     lambda x, axis, kth: x.argpartition(kth, axis),
     infer=_like_positions,
-    in_parts=True,
 )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from autograd_lite._core import ELEMENTWISE, Op, Value
 from autograd_lite._ops.elementwise import absolute, cast, exp, minimum, tanh, where
 from autograd_lite._ops.mathematics import floating_dtype, floor
-from autograd_lite._ops.op import ELEMENTWISE, Op, Value
 from autograd_lite.errors import UnsupportedError
 
 # Near-minimax polynomials, highest power first, for 32 and 64 bits:
@@ -129,4 +129,4 @@ def _bessel_i_rule(g: Value, x: Value, order: int) -> Value:
     return g * (0.5 * (bessel_i(x, order=order - 1) + above) if order else above)
 
 
-bessel_i = Op("bessel_i", _bessel_i, ELEMENTWISE, [_bessel_i_rule], in_parts=True)
+bessel_i = Op("bessel_i", _bessel_i, ELEMENTWISE, [_bessel_i_rule])

@@ -1,1 +1,3 @@
-"""`Tensor`, and the one `apply` through which every operation passes."""
+"""`Tensor`: NumPy's interface, views and writes, on top of the core."""
+
+from autograd_lite._tensor import dispatch as dispatch  # connects `Tensor` to the primitives

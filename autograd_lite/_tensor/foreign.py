@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._ops.op import Interceptor
+from autograd_lite._core import BaseTensor
 from autograd_lite.errors import UnsupportedError
 
 PLAIN = frozenset((np.ndarray, float, int, bool, complex, np.float32, np.float64))
@@ -21,7 +21,7 @@ _REFLECTIONS = {
 def overrides(kind: type, protocol: str) -> bool:
     """Whether another type takes over NumPy's functions, or refuses them. pandas counts as data."""
     usual = getattr(np.ndarray, protocol)
-    is_data = issubclass(kind, Interceptor) or hasattr(kind, "__pandas_priority__")
+    is_data = issubclass(kind, BaseTensor) or hasattr(kind, "__pandas_priority__")
     return not is_data and getattr(kind, protocol, usual) is not usual
 
 

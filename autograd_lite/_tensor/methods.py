@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from autograd_lite._core import BaseTensor, Op, Options
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops.op import Interceptor, Op, Options, Shape
 from autograd_lite._tensor.foreign import PLAIN, operate, overrides
 from autograd_lite._tensor.mutability import GIVE_ARRAYS, Mutability, is_scalar, mutable
 from autograd_lite._tensor.overrides import OVERRIDES, call_override
@@ -24,7 +24,7 @@ _NO_OPTIONS: Options = {}
 
 
 def _unary(op: Op) -> Callable[[Any], Tensor]:
-    return lambda self: self._intercept(op, (self,), _NO_OPTIONS)
+    return lambda self: self._apply(op, (self,), _NO_OPTIONS)
 
 
 def _binary(op: Op, ufunc: np.ufunc | None = None) -> tuple[Binary, Binary]:
@@ -32,13 +32,13 @@ def _binary(op: Op, ufunc: np.ufunc | None = None) -> tuple[Binary, Binary]:
     general, reflected_general = _binary_ufunc(ufunc or op.forward)
 
     def method(self: Any, other: Any) -> Any:
-        if isinstance(other, Interceptor) or type(other) in PLAIN:
-            return self._intercept(op, (self, other), _NO_OPTIONS)
+        if isinstance(other, BaseTensor) or type(other) in PLAIN:
+            return self._apply(op, (self, other), _NO_OPTIONS)
         return general(self, other)
 
     def reflected(self: Any, other: Any) -> Any:
         if type(other) in PLAIN:
-            return self._intercept(op, (other, self), _NO_OPTIONS)
+            return self._apply(op, (other, self), _NO_OPTIONS)
         return reflected_general(self, other)
 
     return method, reflected
@@ -48,7 +48,7 @@ def _binary_ufunc(ufunc: Any) -> tuple[Binary, Binary]:
     """The same, for an operand of any type."""
 
     def method(self: Any, other: Any) -> Any:
-        if isinstance(other, Interceptor) or type(other) in PLAIN:
+        if isinstance(other, BaseTensor) or type(other) in PLAIN:
             return OVERRIDES[ufunc](self, other)
         return operate(ufunc, self, other, reflected=False)
 
@@ -119,22 +119,13 @@ class _NoLength(ShapeError, TypeError):
     """A `TypeError` is how Python and `np.iterable` learn that a value is no sequence."""
 
 
-class ArrayMethods(Interceptor):
+class ArrayMethods(BaseTensor):
     """Everything here is a primitive or a NumPy function under another spelling."""
 
-    __slots__ = ("_data", "_mutability")
-    _data: Any
+    __slots__ = ("_mutability",)
     _mutability: Mutability | None
 
     __pandas_priority__ = 5000  # above a DataFrame's, so that `frame - tensor` is left to us
-
-    @property
-    def shape(self) -> Shape:
-        return self._data.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._data.dtype
 
     @property
     def ndim(self) -> int:
@@ -169,12 +160,12 @@ class ArrayMethods(Interceptor):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         for kind in types:
-            if not issubclass(kind, Interceptor) and overrides(kind, "__array_function__"):
+            if not issubclass(kind, BaseTensor) and overrides(kind, "__array_function__"):
                 return NotImplemented
         result = call_override(function, args, kwargs)
         return (
             mutable(result)
-            if function in GIVE_ARRAYS and isinstance(result, Interceptor)
+            if function in GIVE_ARRAYS and isinstance(result, BaseTensor)
             else result
         )
 
@@ -184,7 +175,7 @@ class ArrayMethods(Interceptor):
                 return NotImplemented
         if method == "__call__" and not kwargs and (function := OVERRIDES.get(ufunc)):
             if type(function) is Op:
-                return self._intercept(function, inputs, _NO_OPTIONS)
+                return self._apply(function, inputs, _NO_OPTIONS)
             return function(*inputs)
         return OVERRIDES[np.ufunc](ufunc, method, *inputs, **kwargs)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Value
 from autograd_lite._ops.elementwise import astype, cast
-from autograd_lite._ops.op import Value
 from autograd_lite._tensor.overrides import F
 
 _SINGLE = np.dtype(np.float32)

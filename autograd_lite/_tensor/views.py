@@ -1,27 +1,29 @@
 """Views: a slice, reshape, transpose or diagonal of a tensor stays linked to it, as in NumPy.
 
-Arrays never change, so the link is a path of operations from a root tensor. Reading a view replays
-the path if the root has changed; writing to it builds the root's new value along the same path.
+The link is a path of operations from a root tensor. Reading a view replays the path if the root's
+version has changed; writing to it builds the root's new value along the same path.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._core import Op, Options, Value, mode
 from autograd_lite._ops.elementwise import where
 from autograd_lite._ops.indexing import set_slice, slice_
-from autograd_lite._ops.op import Op, Options, Value
 from autograd_lite._ops.shapes import diagonal, inverse_permutation, on_diagonal, reshape, transpose
+from autograd_lite._tensor.mutability import ARRAY, ELEMENT, is_scalar
+from autograd_lite._tensor.ownership import IN_PLACE_SIZE, become
 from autograd_lite.errors import UnsupportedError
 
 
-class View(NamedTuple):
-    """How a tensor derives from `root`, whose array was `seen` at the time."""
+class ViewLink(NamedTuple):
+    """How a tensor derives from `root`, as of that `version` of it."""
 
     root: Any
-    seen: Any
+    version: int
     path: Any  # [earlier path, op, options, an array laid out alike or None]; None for the root
-    paused: int  # the grad mode in which the view was taken
+    no_grad_level: float  # when the view was taken
 
     def steps(self) -> list[tuple[Op, Options]]:
         """The operations from the root to the view."""
@@ -90,3 +92,47 @@ class View(NamedTuple):
                     f"the result of {op.name} is read-only, as in NumPy. Write to a .copy() of it."
                 )
         return value
+
+
+def link(view: Any, base: Any, op: Op, options: Options) -> None:
+    """Make the tensor `view`, which is `op` applied to `base`, follow and pass on writes."""
+    if not base._data.ndim and is_scalar(base):  # NumPy makes a new array of a scalar
+        return
+    if not view._data.ndim:
+        view._mutability = ELEMENT if op is slice_ else ARRAY
+    if op is slice_ and base._version:
+        _unpin(view, base)
+    if view._mutability is ELEMENT:  # x[0] of a vector is a copy in NumPy
+        return
+    level = mode.no_grad_level
+    root, version, path, before = base._view or (base, base._version, None, level)
+    if path and path[1] is reshape and base._view.is_copy():
+        base._view, root, version, path, before = None, base, base._version, None, level
+    fields = root, version, [path, op, options, None], before if before > level else level
+    view._view = tuple.__new__(ViewLink, fields)  # twice as fast as the constructor
+    if base._layout and op is slice_ and all(type(part) is slice for part in options["key"]):
+        view._layout = base._layout
+
+
+def _unpin(part: Any, base: Any) -> None:
+    """Copy a small part of a large tensor that gets written to.
+
+    A node that saved the part would keep the whole array alive, and so force each write to copy it.
+    """
+    data = part._data
+    if type(data) is np.ndarray and 8 * data.size <= base._data.size >= IN_PLACE_SIZE:
+        part._data = data.copy(order="K")
+
+
+def refresh(view: Any) -> None:
+    """Bring a view up to date with its root."""
+    known = view._view
+    root = known.root._current()
+    if (version := root._version) == known.version:
+        return
+    if known.is_copy():
+        view._view = None
+        return
+    with mode.setting(no_grad_level=known.no_grad_level):
+        become(view, known.read(root) if known.path else root.detach())
+    view._view = known._replace(version=version)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from autograd_lite import _random
-from autograd_lite._graph.mode import mode, setting, user_line
+from autograd_lite._core import ELEMENTWISE, Op, Options, Trace, Value, shape_of, snapshot
+from autograd_lite._functions import randomness
+from autograd_lite._objects.source import user_line
+from autograd_lite._objects.tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite._ops.batching import align, move_axis
-from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value, shape_of
 from autograd_lite._ops.shapes import broadcast_to
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.mutability import mutable_like
-from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
+from autograd_lite._tensor.tensor import Tensor, wrap
 from autograd_lite._transforms.boundary import (
     Function,
     all_plain,
@@ -25,14 +27,12 @@ from autograd_lite._transforms.boundary import (
     is_numeric,
     is_weak,
     leave_all,
-    owns,
     results_of,
     run,
     running,
     standing_for,
 )
 from autograd_lite._transforms.draws import Draws
-from autograd_lite._tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite.errors import ShapeError, TraceError, UnsupportedError
 
 
@@ -63,13 +63,13 @@ class Batch(Trace):
 
     def stack(self, value: Value) -> Value:
         """A value for every example, along axis 0, whether or not it differs between them."""
-        if owns(self, value):
+        if self.owns(value):
             return value._data.stack
         return broadcast_to(snapshot(value), shape=(self.count, *shape_of(value)))
 
     def vary(self, key: Tensor) -> Tensor:
         """A random key of its own for each example."""
-        return _random.mixed(key + self.example(np.arange(self.count, dtype=np.uint64)))
+        return randomness.mixed(key + self.example(np.arange(self.count, dtype=np.uint64)))
 
     def lower(self, tensor: Tensor) -> Value:
         if self.finished:
@@ -88,7 +88,7 @@ class Batch(Trace):
         return carries_gradient(tensor._data.stack)
 
     def admit(self, tensor: Tensor) -> None:
-        if self.level <= mode.paused and tensor._trace.level < self.level:
+        if not self.is_tracking and tensor._trace.level < self.level:
             raise TraceError(
                 f"{user_line()}\nInside vmap, state that all examples share cannot be updated with "
                 "a value for each example. For BatchNorm, call model.eval() first; otherwise "
@@ -109,7 +109,7 @@ class Batch(Trace):
         return tuple(map(self.example, out)) if op.multiple else self.example(out)
 
     def _batched(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        mapped = [owns(self, x) for x in operands]
+        mapped = [self.owns(x) for x in operands]
         values = [x._data.stack if m else x for x, m in zip(operands, mapped, strict=True)]
         if op.batch_shared and (out := op.batch_shared(mapped, *values, **options)) is not None:
             return out
@@ -207,7 +207,7 @@ def _common_count(stacks: Sequence[Value]) -> int:
 
 
 def _placed(trace: Batch, result: Value, axis: int | None) -> Value:
-    if result is None or (axis is None and not owns(trace, result)):
+    if result is None or (axis is None and not trace.owns(result)):
         return result
     if axis is None:
         raise ShapeError("vmap: out_axes is None for a result that differs between examples.")
@@ -247,7 +247,10 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             ]
             given, kwargs = unflatten(structure, arguments)
             trace.draws = Draws(f, [part for axis, part in parts if axis is None])
-            with setting(key_filters=(*mode.key_filters, trace.vary)), trace.draws.watching():
+            with (
+                context.setting(key_filters=(*context.key_filters, trace.vary)),
+                trace.draws.watching(),
+            ):
                 out = f(*map(_original_if_same, args, given), **kwargs)
             trace.draws.refuse()
             results, out_structure = results_of("vmap", out)

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode
-from autograd_lite._graph.program import Var
+from autograd_lite._core import TAPE, Op, Options, Trace, Value, mode, snapshot
+from autograd_lite._objects.tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._program.program import Var
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.mutability import mutable
-from autograd_lite._tensor.tensor import TAPE, Tensor, Trace, as_array, duplicate, snapshot, wrap
-from autograd_lite._tree import Structure, field_names, flatten, subtrees, unflatten
+from autograd_lite._tensor.tensor import Tensor, as_array, duplicate, wrap
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 Function = Callable[..., Any]
@@ -169,11 +169,6 @@ def results_of(name: str, out: Any) -> tuple[list[Value], Structure]:
     return [None if leaf is None else enter(leaf) for leaf in leaves], structure
 
 
-def owns(trace: Trace, value: Value) -> bool:
-    """Whether an up-to-date value is one of this trace's tensors."""
-    return isinstance(value, Tensor) and value._trace is trace
-
-
 def carries_gradient(value: Value) -> bool:
     """Whether any level tracks a derivative of `value`."""
     while isinstance(value, Tensor):
@@ -215,7 +210,11 @@ def leave(value: Value, plain: bool) -> Value:
     if isinstance(value, Tensor):
         value = snapshot(value)
     else:
-        value = np.array(value) if mode.recorder is None else mode.recorder.tensor(np.array(value))
+        value = (
+            np.array(value)
+            if context.recorder is None
+            else context.recorder.tensor(np.array(value))
+        )
     value = value if plain else wrap(value)
     return mutable(value) if isinstance(value, Tensor) else value  # as the plain result would be
 

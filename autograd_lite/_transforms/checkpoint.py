@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._graph.backward import conjugated
-from autograd_lite._graph.mode import mode, setting, user_line
-from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._core import Op, Options, Trace, Value, conjugated, mode, snapshot
+from autograd_lite._objects.source import user_line
+from autograd_lite._objects.tree import flatten, unflatten
 from autograd_lite._ops.elementwise import require
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._program.program import Instruction, Var
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.mutability import ARRAY, is_scalar
-from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
+from autograd_lite._tensor.tensor import Tensor, wrap
 from autograd_lite._transforms.batching import map_leaves
 from autograd_lite._transforms.boundary import (
     Function,
@@ -28,14 +29,12 @@ from autograd_lite._transforms.boundary import (
     is_numeric,
     is_weak,
     leave,
-    owns,
     run,
     running,
     standing_for,
     untaped,
 )
 from autograd_lite._transforms.reverse import Linearization
-from autograd_lite._tree import flatten, unflatten
 from autograd_lite.errors import TraceError
 
 
@@ -114,7 +113,7 @@ class Checkpoint(Trace):
 
     def __init__(self) -> None:
         super().__init__()
-        self.paused = mode.paused
+        self.no_grad_level = mode.no_grad_level
         self.log: list[Instruction] = []
         self.known: dict[Var, Value] = {}  # the values that the lower levels know and track
         self._admitted: dict[tuple[int, int], Logged] = {}
@@ -141,16 +140,16 @@ class Checkpoint(Trace):
         return tensor._data.value
 
     def carries_gradient(self, tensor: Tensor) -> bool:
-        return tensor._data.tracked and self.level > mode.paused
+        return tensor._data.tracked and self.is_tracking
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        if self.level <= mode.paused:
-            out = run(op, [x._data.value if owns(self, x) else x for x in operands], options)
+        if not self.is_tracking:
+            out = run(op, [x._data.value if self.owns(x) else x for x in operands], options)
             return tuple(map(wrap, out)) if op.multiple else wrap(out)
-        if (op.effectful and op is not require) or mode.paused < self.paused:
+        if (op.effectful and op is not require) or mode.no_grad_level < self.no_grad_level:
             return self._apply_below(op, operands, options)
         entries = [self._entry(x) for x in operands]
-        with setting(paused=self.level):
+        with mode.setting(no_grad_level=self.level):
             out = run(op, [x.value if type(x) is Logged else x for x in entries], options)
         tracked = op.differentiable and any(type(x) is Logged and x.tracked for x in entries)
         parts = [
@@ -164,7 +163,7 @@ class Checkpoint(Trace):
     def _entry(self, operand: Value) -> Any:
         if not isinstance(operand, Tensor | np.ndarray):
             return operand
-        tensor: Value = operand if owns(self, operand) else self.take_in(operand)
+        tensor: Value = operand if self.owns(operand) else self.take_in(operand)
         return tensor._data
 
     def _apply_below(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
@@ -190,11 +189,11 @@ class Checkpoint(Trace):
         if new:
             replay = self._replay_of(tuple(new))
             inputs = [self.known[var] for var in replay.inputs]
-            with setting(paused=self.paused):
+            with mode.setting(no_grad_level=self.no_grad_level):
                 joined = recomputed(*new.values(), *inputs, replay=replay, count=len(new))
             new = dict(zip(new, joined, strict=True))
             self.known.update({var: snapshot(tensor) for var, tensor in new.items()})
-        with setting(paused=-1):  # what is tracked stays so
+        with mode.setting(no_grad_level=-1):  # what is tracked stays so
             return [
                 new.pop(x.var) if x.var in new else leave(self.known.get(x.var, x.value), False)
                 for x in entries
@@ -261,7 +260,7 @@ def checkpoint(f: Function) -> Function:
         with running(Checkpoint()) as trace:
             cells = {i: trace.take_in(x) for i, x in arrays.items() if not is_weak(x)}
             before = {i: cell._data for i, cell in cells.items()}
-            with setting(key_filters=(*mode.key_filters, trace.take_in)):
+            with context.setting(key_filters=(*context.key_filters, trace.take_in)):
                 results, structure = flatten(_call_with(cells, f, args, kwargs))
             written = [i for i, cell in cells.items() if cell._current()._data is not before[i]]
             outputs = trace.hand_out(results + [cells[i] for i in written])

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._ops.op import Value
+from autograd_lite._core import Value
+from autograd_lite._objects.tree import field_names, flatten, unflatten
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.forward import jvp
-from autograd_lite._tree import field_names, flatten, unflatten
 
 Forward = Callable[[Sequence[Value]], tuple[list[Any], Any]]
 """From the operands to the outputs and all that is kept for backward."""

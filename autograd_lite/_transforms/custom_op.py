@@ -16,17 +16,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._graph.backward import backward, conjugated
-from autograd_lite._graph.mode import setting
-from autograd_lite._graph.node import Node
+from autograd_lite._core import (
+    Op,
+    Options,
+    Reverse,
+    Shape,
+    Value,
+    backward,
+    conjugated,
+    mode,
+    shape_of,
+    snapshot,
+)
+from autograd_lite._objects.tree import Structure, flatten, unflatten
 from autograd_lite._ops.elementwise import cast, require, sign, stop_gradient
 from autograd_lite._ops.indexing import slice_
-from autograd_lite._ops.op import Op, Options, Shape, Value, shape_of
 from autograd_lite._ops.shapes import concatenate, reshape
-from autograd_lite._tensor.tensor import Reverse, Tensor, as_array, as_value, snapshot, wrap
-from autograd_lite._transforms.boundary import carries_gradient, owns, run, untaped
+from autograd_lite._tensor.labels import LabelledNode
+from autograd_lite._tensor.tensor import Tensor, as_array, as_value, wrap
+from autograd_lite._transforms.boundary import carries_gradient, run, untaped
 from autograd_lite._transforms.custom_cache import derived_values, follows_its_steps, with_outputs
-from autograd_lite._tree import Structure, flatten, unflatten
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 _NO_GRADIENT = np.zeros(0, bool)
@@ -170,7 +179,7 @@ class CustomOp:
     def _run_forward(self, *operands: Value, call: Call) -> tuple[np.ndarray, ...]:
         random_state = np.random.get_state(legacy=False)
         copies = [snapshot(x) for x in operands]
-        with setting(observers=()):
+        with mode.setting(observers=()):
             outputs, cache = self._call_forward(copies, call)
         arrays = [self._result(output, "forward's output") for output in outputs]
         memory = np.empty((), object)
@@ -180,7 +189,7 @@ class CustomOp:
     def _run_backward(self, *values: Value, call: Call) -> tuple[np.ndarray, ...]:
         memory, operands, _, upstream = call.split(values)
         upstream, cache = [np.array(g) for g in upstream], _copied(memory[()].cache)
-        with setting(observers=()):
+        with mode.setting(observers=()):
             gradients = self._call_backward(upstream, cache, operands, call)
         results = []
         for gradient, x, position in zip(gradients, operands, call.positions, strict=False):
@@ -206,7 +215,7 @@ class CustomOp:
                 outputs, cache = self._call_forward(list(map(snapshot, values)), call)
             return outputs, self._kept(cache)
 
-        with setting(observers=(), paused=-1):
+        with mode.setting(observers=(), no_grad_level=-1):
             if not follows_its_steps(forward, operands, moving):
                 raise GradientError(
                     f"{self.name}: its second derivative needs the slope of a value that forward "
@@ -372,14 +381,14 @@ class _Rerun(Reverse):
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         out = super().apply(op, operands, options)
-        self.has_decided |= op is sign or not (op.multiple or owns(self, out))
+        self.has_decided |= op is sign or not (op.multiple or self.owns(out))
         return out
 
     def lift(self, value: Value, wanted: bool) -> Value:
         """A tracked tensor for whatever may carry a derivative, and otherwise a private copy."""
         value = untaped(value)
         if wanted or (isinstance(value, Tensor) and value.dtype.kind in "fc"):
-            return self.tensor(wrap(snapshot(value)), Node(value.shape, value.dtype))
+            return self.tensor(wrap(snapshot(value)), LabelledNode(value.shape, value.dtype))
         return snapshot(value)
 
     def lower(self, tensor: Tensor) -> Value:

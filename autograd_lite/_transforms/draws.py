@@ -6,8 +6,8 @@ from random import SystemRandom
 from types import CodeType, FunctionType
 from typing import Any
 
-from autograd_lite._graph.mode import user_line
-from autograd_lite._reach import names, noting_calls, random_state, reachable
+from autograd_lite._objects.reach import names, noting_calls, random_state, reachable
+from autograd_lite._objects.source import user_line
 from autograd_lite.errors import TraceError
 
 _MAKERS = frozenset(["default_rng", "Generator", "RandomState", "SeedSequence", "SystemRandom"])

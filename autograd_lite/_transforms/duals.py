@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-from autograd_lite._graph.mode import mode
-from autograd_lite._graph.node import Node
-from autograd_lite._ops.op import Op, Options, Value
-from autograd_lite._tensor.tensor import Tensor, Trace, wrap
-from autograd_lite._transforms.boundary import owns, run
+from autograd_lite._core import Node, Op, Options, Trace, Value
+from autograd_lite._tensor.tensor import Tensor, wrap
+from autograd_lite._transforms.boundary import run
 from autograd_lite._transforms.tangents import push_forward
 
 
@@ -28,19 +26,19 @@ class Forward(Trace):
         return tensor._data.primal
 
     def carries_gradient(self, tensor: Tensor) -> bool:
-        return self.level > mode.paused
+        return self.is_tracking
 
     def pair(self, primal: Value, tangent: Value) -> Tensor:
         """A tensor with this tangent, or a constant if that is None."""
         return wrap(primal) if tangent is None else self.tensor(Dual(primal, tangent))
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        primals = [x._data.primal if owns(self, x) else x for x in operands]
+        primals = [x._data.primal if self.owns(x) else x for x in operands]
         out = run(op, primals, options)
         parts = out if op.multiple else (out,)
-        live = op.differentiable and self.level > mode.paused
+        live = op.differentiable and self.is_tracking
         wanted = [
-            live and owns(self, x) and bool(op.backward or op.rules[position])
+            live and self.owns(x) and bool(op.backward or op.rules[position])
             for position, x in enumerate(operands)
         ]
         if not any(wanted) or not any(part.dtype.kind in "fc" for part in parts):

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._core import Op, Options, Value, snapshot
+from autograd_lite._objects.tree import unflatten
 from autograd_lite._tensor.mutability import mutable_like
-from autograd_lite._tensor.tensor import snapshot
 from autograd_lite._transforms.boundary import (
     Function,
     all_plain,
@@ -16,7 +15,6 @@ from autograd_lite._transforms.boundary import (
     enter_primal,
     flatten_data,
     leave_all,
-    owns,
     results_of,
     running,
 )
@@ -24,7 +22,6 @@ from autograd_lite._transforms.duals import Forward
 from autograd_lite._transforms.gauges import Gauges
 from autograd_lite._transforms.kinks import SQUARES, Kinks
 from autograd_lite._transforms.reverse import grad
-from autograd_lite._tree import unflatten
 from autograd_lite.errors import UnsupportedError
 
 
@@ -38,7 +35,7 @@ class _Jvp(Forward):
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         if op in SQUARES and self.kinks.wants(self, operands):
             return self.kinks.apply(op, operands, options)
-        if op.gauge and self.level > mode.paused and self.gauges.wants():
+        if op.gauge and self.is_tracking and self.gauges.wants():
             return self.gauges.apply(op, operands, options)
         return Forward.apply(self, op, operands, options)
 
@@ -66,8 +63,8 @@ def _jvp(name: str, f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]
             results, out_structure = results_of(name, f(*unflatten(structure, arguments)))
             trace.gauges.check(results)
         results = list(map(snapshot, results))
-    outputs = [y._data.primal if owns(trace, y) else y for y in results]
-    slopes = [y._data.tangent if owns(trace, y) else _zeros_like(y) for y in results]
+    outputs = [y._data.primal if trace.owns(y) else y for y in results]
+    slopes = [y._data.tangent if trace.owns(y) else _zeros_like(y) for y in results]
     return leave_all(out_structure, outputs, plain), leave_all(out_structure, slopes, plain)
 
 

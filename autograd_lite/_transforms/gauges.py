@@ -9,10 +9,9 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from autograd_lite._core import Op, Options, Value
 from autograd_lite._ops.decompositions import require_free_of_choice
 from autograd_lite._ops.elementwise import stop_gradient
-from autograd_lite._ops.op import Op, Options, Value
-from autograd_lite._transforms.boundary import owns
 from autograd_lite._transforms.duals import Forward
 
 _underway = ContextVar("underway", default=False)
@@ -37,7 +36,7 @@ class Gauges(Forward):
         self.name, results = op.name, []
         changes = op.gauge([stop_gradient(y) for y in outputs]) or [None] * len(outputs)
         for y, change in zip(outputs, changes, strict=True):
-            if change is not None and owns(self, y):
+            if change is not None and self.owns(y):
                 y, change = y._data.primal, y._data.tangent + change
             results.append(y if change is None else self.pair(y, change))
         return tuple(results)
@@ -45,7 +44,7 @@ class Gauges(Forward):
     def check(self, results: Sequence[Value]) -> None:
         """Raise if one of the function's results would change with the choice."""
         for y in results:
-            if owns(self, y):
+            if self.owns(y):
                 require_unchanged(self.name, y._data.primal, y._data.tangent)
 
 

@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.node import OUTPUT, Node
+from autograd_lite._core import OUTPUT, Node, Value
+from autograd_lite._objects.tree import unflatten
 from autograd_lite._ops.batching import move_axis
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.op import Value
 from autograd_lite._ops.shapes import concatenate
 from autograd_lite._transforms.batching import has_batch_rule, map_leaves
 from autograd_lite._transforms.boundary import Function, leave_all, standing_for
 from autograd_lite._transforms.gauges import require_unchanged
 from autograd_lite._transforms.reverse import Argnums, Linearization, select
 from autograd_lite._transforms.tangents import push_forward
-from autograd_lite._tree import unflatten
 from autograd_lite.errors import GradientError, LimitError
 
 MAX_ENTRIES = 2**28

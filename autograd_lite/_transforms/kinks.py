@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._core import ELEMENTWISE, Op, Options, Trace, Value, snapshot
 from autograd_lite._ops import moments
 from autograd_lite._ops.elementwise import absolute, cast, isfinite, sqrt, stop_gradient, where
 from autograd_lite._ops.indexing import take
 from autograd_lite._ops.mathematics import hypot
-from autograd_lite._ops.op import ELEMENTWISE, Op, Options, Value
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to
-from autograd_lite._tensor.tensor import Tensor, Trace, snapshot, wrap
-from autograd_lite._transforms.boundary import carries_gradient, owns, run, running
+from autograd_lite._tensor.tensor import Tensor, wrap
+from autograd_lite._transforms.boundary import carries_gradient, run, running
 from autograd_lite._transforms.duals import Forward
 from autograd_lite.errors import TraceError
 
@@ -60,7 +60,7 @@ class Kinks(Trace):
     def wants(self, trace: Trace, operands: Sequence[Value]) -> bool:
         """Whether a level below `trace` differentiates what `trace` does."""
         return not (_underway.get() or self.finished) and any(
-            owns(trace, x) and trace.carries_gradient(x) and carries_gradient(trace.lower(x))
+            trace.owns(x) and trace.carries_gradient(x) and carries_gradient(trace.lower(x))
             for x in operands
         )
 
@@ -71,7 +71,7 @@ class Kinks(Trace):
         return carries_gradient(tensor._data.value)
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        values = [x._data.value if owns(self, x) else x for x in operands]
+        values = [x._data.value if self.owns(x) else x for x in operands]
         token = _underway.set(True)
         try:
             out = run(op, values, options)
@@ -86,14 +86,14 @@ class Kinks(Trace):
             square = cast(where(out == 0, square, 0), out.dtype)
             kink = _Kink(_key(op, values, options), square, list(map(snapshot, values)))
             return self.tensor(_Sloped(out, kink, np.ones((), out.dtype)))
-        if (op.view or op is take) and owns(self, operands[0]):
+        if (op.view or op is take) and self.owns(operands[0]):
             return self._moved(op, operands[0]._data, values[1:], options, out)
         if op.family is ELEMENTWISE and not op.effectful:
             return self._through(op, operands, values, options, out)
         return out
 
     def _value(self, x: Value) -> Value:
-        return x._data.value if owns(self, x) else x
+        return x._data.value if self.owns(x) else x
 
     def _moved(self, op: Op, x: _Sloped, rest: list[Value], options: Options, out: Value) -> Value:
         square, slope = (
@@ -107,11 +107,11 @@ class Kinks(Trace):
         self, op: Op, operands: Sequence[Value], values: list[Value], options: Options, out: Value
     ) -> Value:
         """`out` with the terms that `op` adds. Past two different kinks, neither is followed."""
-        kinks = {x._data.kink.key: x._data.kink for x in operands if owns(self, x)}
+        kinks = {x._data.kink.key: x._data.kink for x in operands if self.owns(x)}
         slope = None
         for key, kink in kinks.items():
             slopes = [
-                x._data.slope if owns(self, x) and x._data.kink.key == key else None
+                x._data.slope if self.owns(x) and x._data.kink.key == key else None
                 for x in operands
             ]
             slope, curvature = _two_derivatives(op, values, slopes, options)
@@ -141,8 +141,8 @@ def _two_derivatives(
             )
     finally:
         _underway.reset(token)
-    first: Value = y._data.tangent if owns(outer, y) else None
-    return (first._data.primal, first._data.tangent) if owns(inner, first) else (first, None)
+    first: Value = y._data.tangent if outer.owns(y) else None
+    return (first._data.primal, first._data.tangent) if inner.owns(first) else (first, None)
 
 
 def _key(op: Op, values: Sequence[Value], options: Options) -> Hashable:

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autograd_lite._graph.backward import backward
-from autograd_lite._graph.node import Node
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._core import Op, Options, Reverse, Value, backward, snapshot
+from autograd_lite._objects.tree import LEAF, flatten, unflatten
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.mutability import mutable_like
-from autograd_lite._tensor.tensor import Reverse, Tensor, snapshot
+from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.boundary import (
     Function,
     all_plain,
@@ -19,13 +19,11 @@ from autograd_lite._transforms.boundary import (
     flatten_data,
     leave,
     leave_all,
-    owns,
     results_of,
     running,
     standing_for,
 )
 from autograd_lite._transforms.kinks import SQUARES, Kinks
-from autograd_lite._tree import LEAF, flatten, unflatten
 from autograd_lite.errors import GradientError, UnsupportedError
 
 Argnums: TypeAlias = int | Sequence[int]
@@ -33,6 +31,8 @@ Argnums: TypeAlias = int | Sequence[int]
 
 class _Vjp(Reverse):
     """Hands the operations with a kink to a trace just above it, for second derivatives."""
+
+    is_plain = True  # on arrays it only records, so the fast path can stand in for it
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Linearization:
         leaves, self.in_structure = flatten_data(primals)
         self.plain = all_plain(leaves)
         self.inputs = [enter_primal(name, leaf) for leaf in leaves]
-        self.sources = [None if x is None else Node(x.shape, x.dtype) for x in self.inputs]
+        self.sources = [None if x is None else LabelledNode(x.shape, x.dtype) for x in self.inputs]
         with running(_Vjp()) as trace:
             arguments = [
                 node and mutable_like(leaf, trace.tensor(x, node))
@@ -71,8 +71,8 @@ class Linearization:
             results, self.out_structure = results_of(name, out)
             extras, aux_structure = flatten(aux)
             extras = [snapshot(x) if isinstance(x, Tensor) else x for x in extras]
-        self.sinks = [y._node if owns(trace, y) else None for y in results]
-        self.outputs = [y._data if owns(trace, y) else y for y in results]
+        self.sinks = [y._node if trace.owns(y) else None for y in results]
+        self.outputs = [y._data if trace.owns(y) else y for y in results]
         extras = [leave(x._current(), self.plain) if isinstance(x, Tensor) else x for x in extras]
         self.aux = unflatten(aux_structure, extras)
 

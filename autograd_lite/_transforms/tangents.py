@@ -6,16 +6,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from autograd_lite._graph.backward import backward, conjugated, pull_back
-from autograd_lite._graph.node import Node
+from autograd_lite._core import (
+    BILINEAR,
+    ELEMENTWISE,
+    LINEAR,
+    REDUCTION,
+    Node,
+    Op,
+    Reverse,
+    Value,
+    apply_rules,
+    backward,
+    conjugated,
+    dtype_of,
+    snapshot,
+)
 from autograd_lite._ops.decompositions import transposing
 from autograd_lite._ops.elementwise import cast, stop_gradient, zero_wins
 from autograd_lite._ops.moments import mean
-from autograd_lite._ops.op import BILINEAR, ELEMENTWISE, LINEAR, REDUCTION, Op, Value, dtype_of
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to
-from autograd_lite._tensor.tensor import Reverse, snapshot
-from autograd_lite._transforms.boundary import owns, running
+from autograd_lite._transforms.boundary import running
 
 
 @np.errstate(all="ignore")
@@ -80,7 +91,7 @@ def _elementwise(op: Op, node: Node, position: int, tangent: Value) -> Value:
 
 def _reduction(node: Node, tangent: Value) -> Value:
     """Each element feeds one output, so the gradient of their sum holds every local derivative."""
-    (weights,) = pull_back(node, np.ones(node.shape, node.dtype))
+    (weights,) = apply_rules(node, np.ones(node.shape, node.dtype))
     terms = _times(weights, tangent)
     return sum_(terms, axis=node.options["axis"], keepdims=node.options["keepdims"])
 
@@ -97,11 +108,11 @@ def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
         if node.op.gauge and node.saved:  # its rule wants a g that favours no choice
             outputs = zip(node.saved[-1], leaves, strict=True)
             g = [trace.tensor(conjugated(stop_gradient(y)), leaf) for y, leaf in outputs]
-        gradients = [snapshot(x) for x in pull_back(node, g if several else g[0])]
+        gradients = [snapshot(x) for x in apply_rules(node, g if several else g[0])]
     seeds = [
         (gradient._node, conjugated(t))
         for gradient, t in zip(gradients, tangents, strict=True)
-        if t is not None and owns(trace, gradient)
+        if t is not None and trace.owns(gradient)
     ]
     found = backward(seeds, lambda leaf: leaf.op is None, retain_graph=False)
     parts = tuple(conjugated(found[leaf]) if leaf in found else None for leaf in leaves)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile import blocks
-from autograd_lite._ops.op import LINEAR, Op, Shape, Value
+from autograd_lite._compile.runtime import buffer_pool
+from autograd_lite._core import LINEAR, Op, Shape, Value
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.distributed.world import communicator, meet, rank, world_size
 
@@ -31,7 +31,9 @@ def _collective(
     def forward(x: np.ndarray, **options: Any) -> np.ndarray:
         meet(f"{name} of {x.dtype} {x.shape} {options or ''}")
         mine = np.asarray(x, wire_type(x.dtype), order="C")
-        out = blocks.empty(out_shape(x.shape), mine.dtype)  # fresh pages cost more than the sum
+        out = buffer_pool.empty(
+            out_shape(x.shape), mine.dtype
+        )  # fresh pages cost more than the sum
         exchange(mine, out, **options)
         return out.astype(x.dtype, copy=False)
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import enable_grad, mode, no_grad
+from autograd_lite._core import enable_grad, no_grad
 from autograd_lite._ops.elementwise import cast, require
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.data.loader import shard_rows
 from autograd_lite.distributed.collectives import all_reduce, broadcast, wire_type
@@ -97,7 +98,7 @@ class DistributedOptimizer(Optimizer):
             if world_size() > 1:
                 for bucket in _buckets(params):
                     used |= _average(bucket, shard_rows if weight is None else as_tensor(weight))
-            if mode.recorder is None:  # a parameter that no rank used must stay as it is
+            if context.recorder is None:  # a parameter that no rank used must stay as it is
                 for param in [*used]:
                     if not used.pop(param):
                         param.grad = None

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.threads import get_num_threads, set_num_threads, usable_cores
+from autograd_lite._compile.runtime.threads import get_num_threads, set_num_threads, usable_cores
 from autograd_lite.errors import DistributedError
 
 

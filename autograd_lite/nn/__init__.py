@@ -1,6 +1,6 @@
 """Layers, losses and containers, with PyTorch's names. Channels come last by default."""
 
-from autograd_lite._layouts import default_layout
+from autograd_lite._functions.layouts import default_layout
 from autograd_lite.nn import clipping as utils  # where PyTorch keeps gradient clipping
 from autograd_lite.nn import functional, init
 from autograd_lite.nn.activations import (

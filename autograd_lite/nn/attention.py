@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autograd_lite._activations import as_floating
-from autograd_lite._ops.op import Value
+from autograd_lite._core import Value
+from autograd_lite._functions.activations import as_floating
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn import functional as F

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autograd_lite._graph.mode import no_grad
+from autograd_lite._core import no_grad
 from autograd_lite._ops.elementwise import isfinite, maximum, minimum, require, sqrt
 from autograd_lite._tensor.precision import widened
 from autograd_lite._tensor.tensor import Tensor

@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from numpy.typing import DTypeLike
 
-from autograd_lite._images import IntOrPair, as_pair
-from autograd_lite._layouts import chosen_layout
+from autograd_lite._functions.images import IntOrPair, as_pair
+from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.nn import functional as F
 from autograd_lite.nn import init

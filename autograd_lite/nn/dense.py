@@ -7,7 +7,7 @@ from typing import Any, Self
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from autograd_lite._layouts import chosen_layout
+from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn import functional as F

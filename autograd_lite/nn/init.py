@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._random import generator
+from autograd_lite._functions.randomness import generator
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.module import Parameter

@@ -16,9 +16,9 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autograd_lite._graph.mode import mode
-from autograd_lite._layouts import HoldsLayout
-from autograd_lite._state import clear_gradients, restore_tensors
+from autograd_lite._functions.layouts import HoldsLayout
+from autograd_lite._serialize.state import clear_gradients, restore_tensors
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.mutability import mutable, read_only
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import UnsupportedError
@@ -112,12 +112,12 @@ class Module(HoldsLayout):
         super().__setattr__(name, value)
 
     def __call__(self: _Returning[T], *args: Any, **kwargs: Any) -> T:
-        outer = mode.scope
-        mode.scope = (self, outer)
+        outer = context.scope
+        context.scope = (self, outer)
         try:
             return self.forward(*args, **kwargs)
         finally:
-            mode.scope = outer
+            context.scope = outer
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise UnsupportedError(

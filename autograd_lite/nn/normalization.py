@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autograd_lite._layouts import chosen_layout
+from autograd_lite._core import Shape
+from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._numpy.shapes import as_shape
-from autograd_lite._ops.op import Shape
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn import functional as F

@@ -8,7 +8,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograd_lite._layouts import chosen_layout
+from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.nn import functional as F
 from autograd_lite.nn.module import Module

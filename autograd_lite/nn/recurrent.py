@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autograd_lite._activations import as_floating
+from autograd_lite._functions.activations import as_floating
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn import functional as F

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autograd_lite import _random
-from autograd_lite._graph.mode import no_grad
+from autograd_lite._core import no_grad
+from autograd_lite._functions import randomness
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.nn.module import Module
 
@@ -88,14 +88,14 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
 
     # The watchers go in as attributes for this one call, so that other calls pay nothing.
     modules = [(name, module, dict(vars(module))) for name, module in model.named_modules()]
-    random_state = _random.state.detach()
+    random_state = randomness.state.detach()
     try:
         for name, module, _ in modules:
             vars(module).update(forward=watched(name, module), training=False)
         with no_grad():
             model(*inputs, **keywords)
     finally:
-        _random.state.assign(random_state)
+        randomness.state.assign(random_state)
         for _, module, attributes in modules:
             vars(module).clear()
             vars(module).update(attributes)

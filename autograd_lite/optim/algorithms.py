@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core import Op, Value
 from autograd_lite._ops.elementwise import astype, cast, maximum, sqrt, where
-from autograd_lite._ops.op import Op, Value
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.optim.optimizer import Optimizer, ParamGroup, is_on, state_dtype, update_with

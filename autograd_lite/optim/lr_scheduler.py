@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._ops.op import Value
+from autograd_lite._core import Value
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.optim.optimizer import Optimizer
 from autograd_lite.optim.schedule import LRScheduler, ScheduledGroup

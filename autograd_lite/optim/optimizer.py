@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import enable_grad, no_grad
+from autograd_lite._core import Op, Options, Value, enable_grad, no_grad
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.op import Op, Options, Value
-from autograd_lite._state import clear_gradients, copied, restore_tensors
+from autograd_lite._serialize.state import clear_gradients, copied, restore_tensors
+from autograd_lite._tensor.ownership import next_version
 from autograd_lite._tensor.tensor import Tensor, plain_values, wrap
 from autograd_lite.errors import CheckpointError, GradientError, UnsupportedError
 
@@ -43,7 +43,7 @@ def update_with(
             target._write(cast(result, target.dtype))
     else:
         for target, result in zip(targets, op.run(arrays, options), strict=True):
-            target._data = np.asarray(result, target._data.dtype)
+            target._data, target._version = np.asarray(result, target._data.dtype), next_version()
 
 
 class Optimizer:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode
-from autograd_lite._ops.op import Value
-from autograd_lite._state import copied
+from autograd_lite._core import Value
+from autograd_lite._serialize.state import copied
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import CheckpointError
 from autograd_lite.optim.optimizer import Optimizer, ParamGroup
@@ -20,9 +20,9 @@ _POSITION = ("last_epoch", "base_lrs", "_last_lr")  # the entries of every sched
 
 
 def _read(scalar: Tensor) -> Value:
-    if mode.recorder is None:
+    if context.recorder is None:
         return scalar.item()
-    return mode.recorder.item(scalar) if scalar.dtype.kind == "f" else scalar.detach()
+    return context.recorder.item(scalar) if scalar.dtype.kind == "f" else scalar.detach()
 
 
 class ScheduledGroup(ParamGroup):

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograd_lite._graph.node import FREED, Node
+from autograd_lite._core import FREED
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite.viz.derivation import Derivation
 from autograd_lite.viz.diagram import Arrow, Box, Diagram, Frame
 from autograd_lite.viz.equations import StepFormulas
@@ -186,7 +187,7 @@ class Captions:
         return Notation(Derivation(self.graph, expand=False))
 
     def _formulas(self, step: Step) -> StepFormulas:
-        outputs: list[Node] = step.outputs[-_MOST_FORMULAS:]
+        outputs: list[LabelledNode] = step.outputs[-_MOST_FORMULAS:]
         return StepFormulas(
             self._notation, self.names, step.label, step.nodes, step.inputs, outputs
         )

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.backward import backward
-from autograd_lite._graph.mode import Observer, setting
-from autograd_lite._graph.node import FREED, OUTPUT, Node
-from autograd_lite._graph.program import Instruction, Var
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._core import FREED, OUTPUT, Observer, Op, Options, Value, backward, mode
 from autograd_lite._ops.windows import max_pool
-from autograd_lite._tensor.recorder import Recorder
+from autograd_lite._program.program import Instruction, Var
+from autograd_lite._program.recorder import Recorder
+from autograd_lite._tensor.context import context
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._transforms.checkpoint import recomputed
 from autograd_lite.errors import LimitError, UnsupportedError
 from autograd_lite.viz.graph import Graph, Item, is_tuple
@@ -30,7 +29,7 @@ class _ShapeRecorder(Recorder):
         samples = [
             np.asarray(random.random(x.shape), x.dtype) if type(x) is Var else x for x in operands
         ]
-        with setting(recorder=None, observers=()), np.errstate(all="ignore"):
+        with context.setting(recorder=None), mode.setting(observers=()), np.errstate(all="ignore"):
             out = op.run(samples, options)
         return [Var(np.shape(x), np.result_type(x)) for x in (out if op.multiple else [out])]
 
@@ -57,12 +56,12 @@ class Derivation(Observer):
         self._recorder = recorder = _ShapeRecorder(expand)
         self.instructions = recorder.program.instructions
         self.values: dict[Item, Any] = {x: Var(x.shape, x.dtype) for x in graph.sources}
-        self.shares: dict[tuple[Node, int], Any] = {}
-        self.origins: dict[Instruction, Node] = {}
+        self.shares: dict[tuple[LabelledNode, int], Any] = {}
+        self.origins: dict[Instruction, LabelledNode] = {}
         self.seed = Var(graph.root.shape, graph.root.dtype)
-        self._twins: dict[Any, Node] = {}
+        self._twins: dict[Any, LabelledNode] = {}
         for source in graph.sources:
-            if isinstance(source, Node):  # a copy keeps its place in the order of the pass
+            if isinstance(source, LabelledNode):  # a copy keeps its place in the order of the pass
                 self._twins[source] = copy.copy(source)
                 self._twins[source].op = None
         with recorder.active():
@@ -70,7 +69,7 @@ class Derivation(Observer):
                 self._replay(node)
             self.turn = len(self.instructions)
             self._originals = {twin: node for node, twin in self._twins.items()}
-            with setting(observers=(self,)):
+            with mode.setting(observers=(self,)):
                 seeds = [(self._twins[graph.root], recorder.tensor(self.seed))]
                 found = backward(seeds, lambda twin: not is_tuple(twin), retain_graph=True)
             self.gradients: dict[Item, Any] = {
@@ -79,13 +78,13 @@ class Derivation(Observer):
                 if (node := self._originals[twin]).op is not FREED
             }
 
-    def _replay(self, node: Node) -> None:
+    def _replay(self, node: LabelledNode) -> None:
         """Record the operation, and make a twin of its node that has saved variables."""
         op, recorder, inputs = node.op, self._recorder, self.graph.inputs[node]
         assert op is not None
         operands = [self.values[x] if isinstance(x, Item) else x for x in inputs]
         twin = self._twins[node] = copy.copy(node)
-        twin.inputs = [self._twins.get(x, x) if isinstance(x, Node) else x for x in inputs]
+        twin.inputs = [self._twins.get(x, x) if isinstance(x, LabelledNode) else x for x in inputs]
         if op is OUTPUT:
             self.values[node], twin.saved = operands[0][node.options["index"]], []
             return
@@ -113,7 +112,7 @@ class Derivation(Observer):
             twin.op = _as_one_call(node, caches or tensors)
         self._credit(node)
 
-    def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+    def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         if node not in self._originals:  # a rule may run a pass of its own, as checkpoint's does
             return
         node = self._originals[node]
@@ -122,17 +121,17 @@ class Derivation(Observer):
                 self.shares[node, position] = self._recorder.operand(gradient)
         self._credit(node)
 
-    def _credit(self, node: Node) -> None:
+    def _credit(self, node: LabelledNode) -> None:
         self.origins |= dict.fromkeys(self.instructions[len(self.origins) :], node)
 
 
-def _is_opaque(node: Node) -> bool:
+def _is_opaque(node: LabelledNode) -> bool:
     """Whether the rule cannot be recorded: it is native code, or reads a Python object's cache."""
     cached = is_tuple(node) and any(dtype == np.dtype(object) for dtype in node.dtype)
     return cached or (node.op is not None and node.op.name == "compiled")
 
 
-def _as_one_call(node: Node, saved: list[Value]) -> Op:
+def _as_one_call(node: LabelledNode, saved: list[Value]) -> Op:
     """A stand-in for the node's operation, whose whole rule reads `name_backward(g, *saved)`."""
     assert node.op is not None
     kinds = [(x.shape, x.dtype) for x, want in zip(node.inputs, node.wanted, strict=True) if want]

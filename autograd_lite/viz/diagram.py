@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from autograd_lite._graph.node import Constant
+from autograd_lite._tensor.labels import Constant
 from autograd_lite.viz.folding import Call, Loop, Step, Unit, steps_in
 from autograd_lite.viz.graph import Item, is_parameter, is_source, scopes
 from autograd_lite.viz.naming import Names

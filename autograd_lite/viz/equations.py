@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from autograd_lite._graph.node import Node
-from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._core import ELEMENTWISE
 from autograd_lite._ops.elementwise import zero_wins
-from autograd_lite._ops.op import ELEMENTWISE
 from autograd_lite._ops.shapes import transpose
+from autograd_lite._program.program import Instruction, Var
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite.viz.graph import Item, is_parameter
 from autograd_lite.viz.naming import Names
 from autograd_lite.viz.notation import Notation, Tree, call
@@ -124,9 +124,9 @@ class StepFormulas:
         notation: Notation,
         names: Names,
         label: str,
-        nodes: Iterable[Node],
+        nodes: Iterable[LabelledNode],
         inputs: list[Item],
-        outputs: list[Node],
+        outputs: list[LabelledNode],
     ) -> None:
         self.notation, self.names, self.label = notation, names, label
         self.nodes, self.inputs, self.outputs = set(nodes), inputs, outputs

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias
 
-from autograd_lite._graph.node import OUTPUT, Node
+from autograd_lite._core import OUTPUT
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite.viz.graph import Item, is_parameter, scopes
 from autograd_lite.viz.naming import Names
 
@@ -22,9 +23,9 @@ class Step:
     """What a picture shows as one operation: a primitive, a function, a module or a whole loop."""
 
     label: str
-    nodes: list[Node]
+    nodes: list[LabelledNode]
     inputs: list[Item]
-    outputs: list[Node]
+    outputs: list[LabelledNode]
     module: Any = None
     body: Sequence[str] = ()  # for a loop, the labels of one turn
     turns: int = 1
@@ -76,8 +77,8 @@ class Folder:
         """The tree, with `depth` levels of modules opened."""
         return self._units(self.graph.nodes, 0, depth)
 
-    def _units(self, nodes: list[Node], level: int, depth: int) -> list[Unit]:
-        def maker(node: Node) -> int:
+    def _units(self, nodes: list[LabelledNode], level: int, depth: int) -> list[Unit]:
+        def maker(node: LabelledNode) -> int:
             calls = self._calls[node]
             if level < len(calls):
                 return id(calls[level])
@@ -101,7 +102,7 @@ class Folder:
                 units.append(parts[0] if bare else Call(called, parts))
         return self._with_loops(units) if self.loops else units
 
-    def _biased_product(self, before: Unit, addition: list[Node]) -> list[Node]:
+    def _biased_product(self, before: Unit, addition: list[LabelledNode]) -> list[LabelledNode]:
         """The nodes of W @ X, if nothing but the addition of a bias names or uses it."""
         if not isinstance(before, Step) or before.label != "matmul":
             return []
@@ -110,7 +111,7 @@ class Folder:
         biased = product in operands and any(map(is_parameter, operands))
         return before.nodes if private and biased else []
 
-    def _step(self, label: str, nodes: list[Node], **details: Any) -> Step:
+    def _step(self, label: str, nodes: list[LabelledNode], **details: Any) -> Step:
         graph, inside = self.graph, set(nodes)
         inputs = dict.fromkeys(x for node in nodes for x in graph.operands(node) if x not in inside)
         outputs = [

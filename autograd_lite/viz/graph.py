@@ -7,15 +7,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autograd_lite._graph.mode import mode
-from autograd_lite._graph.node import FREED, OUTPUT, Constant, Node
-from autograd_lite._ops.op import Value
-from autograd_lite._tensor.tensor import TAPE, Tensor
+from autograd_lite._core import FREED, OUTPUT, TAPE, Value
+from autograd_lite._tensor.context import context
+from autograd_lite._tensor.labels import Constant, LabelledNode
+from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.checkpoint import recomputed
 from autograd_lite.errors import GradientError, LimitError, UnsupportedError
 from autograd_lite.viz.inspection import Notes, Statistics
 
-Item: TypeAlias = Node | Constant
+Item: TypeAlias = LabelledNode | Constant
 """A value in the graph: a node's output, a leaf or an untracked operand."""
 
 MAX_NODES = 200_000
@@ -28,15 +28,15 @@ def is_source(item: Item) -> bool:
 
 def is_parameter(item: Item) -> bool:
     """Whether this is a leaf that requires a gradient."""
-    return isinstance(item, Node) and item.op is None
+    return isinstance(item, LabelledNode) and item.op is None
 
 
 def is_tuple(item: Item) -> bool:
     """Whether this stands for all the outputs of an operation with several."""
-    return isinstance(item, Node) and item.op is not None and item.op.multiple
+    return isinstance(item, LabelledNode) and item.op is not None and item.op.multiple
 
 
-def scopes(node: Node) -> list[Any]:
+def scopes(node: LabelledNode) -> list[Any]:
     """The calls that enclosed a node, outermost first. Each is (module or name, outer call)."""
     calls, scope = [], node.scope
     while scope is not None:
@@ -50,7 +50,7 @@ def _plain(value: Value) -> np.ndarray | None:
     return value if isinstance(value, np.ndarray) else None
 
 
-def _read_by(node: Node, position: int) -> np.ndarray | None:
+def _read_by(node: LabelledNode, position: int) -> np.ndarray | None:
     """An operand's value as the operation read it, if that was kept."""
     saved = _plain(node.saved[position]) if node.saved else None
     return node.notes.constants.get(position) if saved is None and node.notes else saved
@@ -72,7 +72,7 @@ class Graph:
                 f"{caller}: expected a Tensor, such as the loss, but got {type(output).__name__}. "
                 "For a model, pass its output: model(x)."
             )
-        if mode.recorder is not None or output._current()._trace is not TAPE:
+        if context.recorder is not None or output._current()._trace is not TAPE:
             raise UnsupportedError(
                 f"{caller} cannot run inside compile or a transform. Call the plain function on "
                 "tensors with requires_grad=True, and pass its result."
@@ -82,11 +82,11 @@ class Graph:
                 f"{caller}: this tensor has no graph. Create its inputs with requires_grad=True, "
                 "and compute it outside no_grad and without .detach()."
             )
-        self.root: Node = output._node
+        self.root: LabelledNode = output._node
         self.after_backward = self.root.freed or output.grad is not None
         self.nodes = _operations(self.root, caller)
-        self.inputs: dict[Node, list[Any]] = {}
-        self.uses: dict[Item, list[tuple[Node, int]]] = {}
+        self.inputs: dict[LabelledNode, list[Any]] = {}
+        self.uses: dict[Item, list[tuple[LabelledNode, int]]] = {}
         self._constants: dict[Any, tuple[Constant, Value]] = {}
         for node in self.nodes:
             self.inputs[node] = [
@@ -104,7 +104,7 @@ class Graph:
         self._statistics: dict[Item, Statistics | None] = {}
         self._gradients: dict[Item, Statistics | None] = {}
 
-    def _merged(self, constant: Constant, node: Node, position: int) -> Constant:
+    def _merged(self, constant: Constant, node: LabelledNode, position: int) -> Constant:
         """One item for all the uses of an untracked array, unless it was seen to change."""
         key = id(constant.owner), constant.shape  # an object has one weak reference, even once dead
         value: Value = _read_by(node, position)
@@ -115,7 +115,7 @@ class Graph:
         self._constants[key] = earlier, seen if value is None else value
         return earlier
 
-    def operands(self, node: Node) -> list[Item]:
+    def operands(self, node: LabelledNode) -> list[Item]:
         """An operation's operands, without the scalars."""
         return [x for x in self.inputs[node] if isinstance(x, Item)]
 
@@ -128,14 +128,14 @@ class Graph:
     def holder(self, item: Item) -> Any:
         """The tensor or array that is this item, if the user still has it."""
         owner = item.owner()
-        moved_on = isinstance(item, Node) and owner is not None and owner._node is not item
+        moved_on = isinstance(item, LabelledNode) and owner is not None and owner._node is not item
         return None if moved_on else owner
 
     def _copies(self, item: Item) -> Iterator[Value]:
         """Wherever the value may have survived, the most faithful first."""
         for node, position in self.uses[item]:
             yield _read_by(node, position)
-        yield isinstance(item, Node) and item.saved and item.saved[-1]
+        yield isinstance(item, LabelledNode) and item.saved and item.saved[-1]
         yield self.holder(item)
 
     def array(self, item: Item) -> np.ndarray | None:
@@ -151,7 +151,7 @@ class Graph:
     def _summarise(self, item: Item) -> Statistics | None:
         if is_tuple(item):
             return None
-        if isinstance(item, Node) and (notes := self.notes(item)):
+        if isinstance(item, LabelledNode) and (notes := self.notes(item)):
             return notes.outputs[item.options["index"] if item.op is OUTPUT else 0]
         for node, position in self.uses[item]:
             if node.notes and position in node.notes.operands:
@@ -162,7 +162,7 @@ class Graph:
     def gradient(self, item: Item) -> Statistics | None:
         """A summary of the gradient, if a backward pass has run and it was kept."""
         if item not in self._gradients:
-            known = self.after_backward and isinstance(item, Node)
+            known = self.after_backward and isinstance(item, LabelledNode)
             self._gradients[item] = self._summarise_gradient(item) if known else None
         return self._gradients[item]
 
@@ -178,11 +178,11 @@ class Graph:
         return Statistics.of(holder.grad._array())
 
 
-def _operations(root: Node, caller: str) -> list[Node]:
+def _operations(root: LabelledNode, caller: str) -> list[LabelledNode]:
     found, stack = set(), [root]
     while stack:
         node = stack.pop()
-        if type(node) is Node and node not in found and not is_source(node):
+        if type(node) is LabelledNode and node not in found and not is_source(node):
             found.add(node)
             stack += node.inputs
             if len(found) > MAX_NODES:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from autograd_lite._graph.mode import Observer, SourceLine, mode, setting, user_line
-from autograd_lite._graph.node import Constant, Node
+from autograd_lite._core import Observer, Op, Options, Value, mode
+from autograd_lite._objects.source import SourceLine, user_line
 from autograd_lite._ops.elementwise import relu
-from autograd_lite._ops.op import Op, Options, Value
+from autograd_lite._tensor.labels import Constant, LabelledNode
 
 TINY = 4  # an array of at most this many elements is shown in full
 
@@ -78,7 +78,7 @@ def silent_shares(array: np.ndarray) -> list[float]:
 
 @dataclass
 class Notes:
-    """What `inspect` keeps in `Node.notes`.
+    """What `inspect` keeps in `LabelledNode.notes`.
 
     A leaf outlives the pass, so what is known of it is kept by the nodes that read it.
     """
@@ -88,7 +88,7 @@ class Notes:
     operands: dict[int, Statistics]  # by position, for leaves and untracked operands
     constants: dict[int, np.ndarray]  # by position, for untracked operands
     silent: list[float] | None  # `silent_shares` of a ReLU's output
-    leaf_gradients: dict[Node, Statistics]  # shared by all the nodes of one block
+    leaf_gradients: dict[LabelledNode, Statistics]  # shared by all the nodes of one block
     gradient: Statistics | None = None
     gave: str | None = None  # the fault, if any, in the gradients that it gave to its inputs
 
@@ -99,17 +99,22 @@ def _summary(array: np.ndarray) -> Statistics | None:
 
 class _Inspector(Observer):
     def __init__(self) -> None:
-        self.leaf_gradients: dict[Node, Statistics] = {}
+        self.leaf_gradients: dict[LabelledNode, Statistics] = {}
 
     def forward(
-        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Node | None
+        self,
+        op: Op,
+        operands: Sequence[Value],
+        options: Options,
+        out: Value,
+        node: LabelledNode | None,
     ) -> None:
         if node is None:
             return
         sources, constants = {}, {}
         for position, (source, value) in enumerate(zip(node.inputs, operands, strict=True)):
             untracked = type(source) is Constant
-            if untracked or (type(source) is Node and source.op is None):
+            if untracked or (type(source) is LabelledNode and source.op is None):
                 sources[position] = Statistics.of(value)
             if untracked:  # a tensor's array never changes, but the caller's own may
                 constants[position] = value.copy() if source.owner() is value else value
@@ -117,7 +122,7 @@ class _Inspector(Observer):
         silent = silent_shares(out) if op is relu else None
         node.notes = Notes(user_line(), outputs, sources, constants, silent, self.leaf_gradients)
 
-    def backward(self, node: Node, g: Value, gradients: Sequence[Value]) -> None:
+    def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         plain = np.ndarray | np.generic
         if isinstance(g, plain) and node.op is None:
             self.leaf_gradients[node] = Statistics.of(g)
@@ -140,5 +145,5 @@ def inspect() -> Iterator[None]:
     >>> ag.draw(loss).problems[0].startswith("sqrt: first NaN")
     True
     """
-    with setting(observers=(*mode.observers, _Inspector())):
+    with mode.setting(observers=(*mode.observers, _Inspector())):
         yield

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.node import Constant
+from autograd_lite._tensor.labels import Constant
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.viz.graph import Graph, Item, is_parameter, is_source, scopes
 

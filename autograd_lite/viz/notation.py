@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.program import Instruction, Var
+from autograd_lite._core import ELEMENTWISE, REDUCTION, Op, shape_of
 from autograd_lite._ops.elementwise import astype
-from autograd_lite._ops.op import ELEMENTWISE, REDUCTION, Op, shape_of
 from autograd_lite._ops.shapes import broadcast_to, reshape, transpose
+from autograd_lite._program.program import Instruction, Var
 from autograd_lite.viz.derivation import Derivation
 
 Tree = ast.expr

@@ -20,11 +20,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._graph.program import Instruction
+from autograd_lite._core import Op
 from autograd_lite._ops.elementwise import zero_wins
-from autograd_lite._ops.op import Op
 from autograd_lite._ops.reductions import max_, min_, sum_
 from autograd_lite._ops.shapes import broadcast_to
+from autograd_lite._program.program import Instruction
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.viz.derivation import Derivation
 from autograd_lite.viz.notation import Notation, Tree, call, short_options

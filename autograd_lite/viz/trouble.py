@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autograd_lite._graph.mode import SourceLine
-from autograd_lite._graph.node import Node
+from autograd_lite._objects.source import SourceLine
 from autograd_lite._ops.elementwise import add, relu
 from autograd_lite._ops.products import matmul
 from autograd_lite._ops.shapes import transpose
+from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite.viz.graph import Graph, Item, is_parameter, is_source, is_tuple
 from autograd_lite.viz.inspection import silent_shares
 
@@ -57,7 +57,9 @@ def _first_fault(graph: Graph) -> Iterator[Problem]:
     masked: set[Item] = set()  # infinities that the user put there, such as an attention mask
     for item in items:
         fault = _fault(graph, item)
-        inputs = graph.inputs[item] if isinstance(item, Node) and not is_source(item) else []
+        inputs = (
+            graph.inputs[item] if isinstance(item, LabelledNode) and not is_source(item) else []
+        )
         given = any(
             x in masked if isinstance(x, Item) else x in (math.inf, -math.inf) for x in inputs
         )
@@ -85,19 +87,19 @@ def _first_gradient_fault(graph: Graph) -> Iterator[Problem]:
             return
 
 
-def _unit_axis(node: Node) -> int:
+def _unit_axis(node: LabelledNode) -> int:
     """The axis along which a ReLU's units lie, going by the layer in front of it."""
     axes, layer = list(range(len(node.shape))), node.inputs[0]
-    while isinstance(layer, Node) and layer.op is transpose:
+    while isinstance(layer, LabelledNode) and layer.op is transpose:
         order = layer.options["axes"]
         axes, layer = [axes[order.index(i)] for i in range(len(axes))], layer.inputs[0]
-    if isinstance(layer, Node) and layer.op is add:
+    if isinstance(layer, LabelledNode) and layer.op is add:
         for x in layer.inputs:
             long = [i for i, size in enumerate(getattr(x, "shape", ())[::-1]) if size > 1]
-            if isinstance(x, Node) and is_parameter(x) and len(long) == 1:
+            if isinstance(x, LabelledNode) and is_parameter(x) and len(long) == 1:
                 return axes[-1 - long[0]]
         layer = layer.inputs[0]
-    if isinstance(layer, Node) and layer.op is matmul and len(layer.shape) == len(axes):
+    if isinstance(layer, LabelledNode) and layer.op is matmul and len(layer.shape) == len(axes):
         left, right = map(is_parameter, layer.inputs)
         return axes[-2 if left and not right else -1]
     return axes[-1]
@@ -123,7 +125,7 @@ def _dead_relus(graph: Graph) -> Iterator[Problem]:
 
 def _is_bias(graph: Graph, item: Item) -> bool:
     added = all(node.op is add or position == 2 for node, position in graph.uses[item])
-    view = isinstance(item, Node) and item.op is not None and item.op.view
+    view = isinstance(item, LabelledNode) and item.op is not None and item.op.view
     return added and (is_parameter(item) or view)
 
 

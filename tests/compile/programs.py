@@ -15,9 +15,12 @@ from unittest import mock
 import numpy as np
 
 import autograd_lite as ag
-from autograd_lite._compile import blocks, cache, eager, schedule, sharing, threads
-from autograd_lite._compile.pool import pool
-from autograd_lite._ops import op as primitives
+from autograd_lite._compile.cpu import schedule
+from autograd_lite._compile.eager import kernels, threaded_numpy
+from autograd_lite._compile.eager.backend import KernelBackend
+from autograd_lite._compile.runtime import buffer_pool, cache, threads
+from autograd_lite._compile.runtime.thread_pool import pool
+from autograd_lite._ops import elementwise
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 64, 67, 130]
 DTYPES = ["f4"] * 6 + ["f8"] * 5 + ["i8", "i4", "u1", "i2", "?", "f2", "c16", "c8"]
@@ -82,10 +85,10 @@ def guarded_memory():
 
     pool().arenas.clear()
     with (
-        mock.patch.object(blocks, "_new_block", new_block),
-        mock.patch.object(blocks._Idle, "blocks", defaultdict(list)),
-        mock.patch.object(blocks, "SMALL", 0),
-        mock.patch.object(blocks, "page_aligned", lambda size: poisoned(size, np.uint8)),
+        mock.patch.object(buffer_pool, "_new_block", new_block),
+        mock.patch.object(buffer_pool._Idle, "blocks", defaultdict(list)),
+        mock.patch.object(buffer_pool, "SMALL", 0),
+        mock.patch.object(buffer_pool, "page_aligned", lambda size: poisoned(size, np.uint8)),
     ):
         yield
     pool().arenas.clear()
@@ -341,22 +344,23 @@ def everything_large():
     """Make eager mode use a kernel at once, or else several threads, wherever it can."""
 
     def at_once(program, *_):
-        native = all(map(eager.native_name, program.instructions))
+        native = all(map(kernels.native_name, program.instructions))
         return 0 if native and program.instructions else None
 
     holders = [m for name, m in sys.modules.items() if name.startswith("autograd_lite")]
-    assert [m for m in holders if "LARGE" in vars(m)] == [primitives], "imported by value"
+    assert [m for m in holders if "BROADCAST_SIZE" in vars(m)] == [elementwise], "imported by value"
     with (
-        mock.patch.object(primitives, "LARGE", 1),
-        mock.patch.multiple(eager, _patience=at_once, _kernels=KERNELS),
-        mock.patch.multiple(sharing, PART=1, QUICK_PART=1),
+        mock.patch.object(KernelBackend, "threshold", 1 / 8),
+        mock.patch.object(elementwise, "BROADCAST_SIZE", 1),
+        mock.patch.multiple(kernels, _patience=at_once, _kernels=KERNELS),
+        mock.patch.multiple(threaded_numpy, PART=1, QUICK_PART=1),
     ):
         yield
 
 
 def check(seed):
     """Raise unless the compiled program agrees with the eager one as far as rounding allows."""
-    only_numpy = mock.patch.object(primitives, "LARGE", np.inf)
+    only_numpy = mock.patch.object(KernelBackend, "threshold", np.inf)
     with (
         only_numpy,
         guarded_memory(),

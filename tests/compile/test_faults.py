@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite._compile import cache, function
-from autograd_lite._tensor import recorder
+from autograd_lite._compile.capture import function
+from autograd_lite._compile.runtime import cache
+from autograd_lite._program import recorder
 from autograd_lite.errors import LimitError
 from tests.compile.processes import finish, posix, start
 

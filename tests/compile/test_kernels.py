@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite._compile import threads
-from autograd_lite._compile.target import host
-from autograd_lite._ops import op as primitives
+from autograd_lite._compile.cpu.target import host
+from autograd_lite._compile.eager.backend import KernelBackend
+from autograd_lite._compile.runtime import threads
 from tests.compile.programs import check, everything_large, guarded, guarded_memory
 
 
@@ -102,7 +102,7 @@ def test_large_eager_operations_agree_with_numpy(layout, monkeypatch):
         return [t.numpy() for t in model.state_dict().values()]
 
     accelerated = train()
-    monkeypatch.setattr(primitives, "LARGE", np.inf)
+    monkeypatch.setattr(KernelBackend, "threshold", np.inf)
     for got, expected in zip(accelerated, train(), strict=True):
         np.testing.assert_allclose(got, expected, atol=2e-5)
 
@@ -137,7 +137,7 @@ def conv_with_gradients(x, w, padding=1):
 @pytest.mark.parametrize("padding", [0, 1, 2])
 @pytest.mark.parametrize("shape", [(6, 12, 12, 32, 48), (5, 9, 14, 40, 33), (1, 30, 17, 64, 64)])
 def test_winograd_is_as_accurate_as_the_direct_sum(shape, padding, monkeypatch):
-    monkeypatch.setattr(primitives, "LARGE", np.inf)
+    monkeypatch.setattr(KernelBackend, "threshold", np.inf)
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal(shape[:4], "f4"), rng.standard_normal((3, 3, *shape[3:]), "f4")
     compiled = ag.compile(conv_with_gradients)
@@ -158,7 +158,7 @@ def test_winograd_is_as_accurate_as_the_direct_sum(shape, padding, monkeypatch):
 
 
 def test_winograd_leaves_infinities_as_they_are(monkeypatch):
-    monkeypatch.setattr(primitives, "LARGE", np.inf)
+    monkeypatch.setattr(KernelBackend, "threshold", np.inf)
     x, w = np.ones((4, 10, 10, 32), "f4"), np.ones((3, 3, 32, 32), "f4")
     x[1, 4, 5, 6] = np.inf
     z = ag.compile(lambda x, w: ag.conv2d(x, w))(x, w).numpy()

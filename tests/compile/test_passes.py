@@ -5,18 +5,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autograd_lite as ag
-from autograd_lite._compile.fuse import fuse
-from autograd_lite._compile.layout import View
-from autograd_lite._compile.lower import lower
-from autograd_lite._compile.memory import allocate
-from autograd_lite._compile.nests import to_nests
-from autograd_lite._compile.recompute import recompute
-from autograd_lite._compile.schedule import schedule
-from autograd_lite._compile.simplify import simplify
-from autograd_lite._compile.target import Target
-from autograd_lite._compile.tiling import Axis, choose_tile
-from autograd_lite._tensor.recorder import Recorder
-from autograd_lite._tree import flatten
+from autograd_lite._compile.cpu.memory import allocate
+from autograd_lite._compile.cpu.nests import to_nests
+from autograd_lite._compile.cpu.schedule import schedule
+from autograd_lite._compile.cpu.target import Target
+from autograd_lite._compile.cpu.tiling import Axis, choose_tile
+from autograd_lite._compile.lower.fuse import fuse
+from autograd_lite._compile.lower.recompute import recompute
+from autograd_lite._compile.lower.rules import lower
+from autograd_lite._compile.lower.strides import View
+from autograd_lite._compile.rewrite.simplify import simplify
+from autograd_lite._objects.tree import flatten
+from autograd_lite._program.recorder import Recorder
 
 TARGET = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f")
 

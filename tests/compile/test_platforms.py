@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite._compile import cache, machine_code
-from autograd_lite._compile.plan import Request, make_plan
-from autograd_lite._compile.target import Target, host
+from autograd_lite._compile.cpu import machine_code
+from autograd_lite._compile.cpu.plan import Request, make_plan
+from autograd_lite._compile.cpu.target import Target, host
+from autograd_lite._compile.runtime import cache
 
 TARGETS = [
     Target("aarch64-unknown-linux-gnu", "generic", ""),

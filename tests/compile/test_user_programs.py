@@ -21,7 +21,7 @@ import pytest
 import autograd_lite as ag
 import autograd_lite.nn.functional as F
 from autograd_lite import nn
-from autograd_lite._tree import flatten
+from autograd_lite._objects.tree import flatten
 from autograd_lite.errors import LimitError, TraceError
 
 pytestmark = pytest.mark.filterwarnings("error:.*(without compiling|compiled anew)")

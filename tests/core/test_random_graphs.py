@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
+from autograd_lite._core import Rule
 from autograd_lite._ops import elementwise, products, reductions, softmax
-from autograd_lite._ops.op import Rule
 
 LEAF_SHAPES = [(3, 3), (3, 3), (3, 1), (3,), ()]
 

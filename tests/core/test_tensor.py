@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
-from autograd_lite import _random
+from autograd_lite._functions import randomness
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 
@@ -325,6 +325,6 @@ def test_a_numpy_function_without_a_rule_names_itself():
 def test_manual_seed_fixes_the_draws():
     def draws(seed):
         ag.manual_seed(seed)
-        return [_random.uniform((2, 3)).tolist(), _random.generator().random()]
+        return [randomness.uniform((2, 3)).tolist(), randomness.generator().random()]
 
     assert draws(1) == draws(1) != draws(2)

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite import _random, nn
+from autograd_lite import nn
+from autograd_lite._functions import randomness
 from autograd_lite._ops import convolution, elementwise, products, reductions, softmax, windows
 from benchmarks.gradcheck_cases import cases
 from examples import custom_layer
@@ -68,7 +69,7 @@ def test_a_model_is_checked_and_left_as_it_was():
 
     def state():
         tensors = [x, *model.parameters()]
-        tensors += [*(t.grad for t in tensors), *model.buffers(), _random.state]
+        tensors += [*(t.grad for t in tensors), *model.buffers(), randomness.state]
         return [(t.dtype, t.requires_grad, t.tolist()) for t in tensors], np.random.get_state()[2]
 
     before = state()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite._tensor.recorder import Recorder
+from autograd_lite._program.recorder import Recorder
 from autograd_lite.errors import TraceError
 from tests.compile.programs import everything_large
 from tests.numpy.cases import CASES

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from unittest import mock
 
 import autograd_lite as ag
-from autograd_lite._compile import executable
-from autograd_lite._graph.node import FREED, OUTPUT
-from autograd_lite._ops.op import Op
+from autograd_lite._compile.runtime import executable
+from autograd_lite._core import FREED, OUTPUT, Op
 
 
 def every_primitive():

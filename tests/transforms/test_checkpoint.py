@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
 from autograd_lite import nn
-from autograd_lite._compile import eager
+from autograd_lite._compile.eager import kernels
 from autograd_lite.errors import TraceError
 
 X = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
@@ -148,7 +148,7 @@ def test_large_steps_make_no_new_kernels():
     x, counts = ag.Tensor(np.ones(20_000), requires_grad=True), []
     for _ in range(3):
         ag.checkpoint(lambda x: x * x * x)(x).sum().backward()
-        counts.append(set(eager._kernels))
+        counts.append(set(kernels._kernels))
     assert counts[1] == counts[2]
     assert_array_equal(x.grad.numpy(), 9)
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
-from autograd_lite._tensor.recorder import Recorder
+from autograd_lite._program.recorder import Recorder
 from autograd_lite._transforms import jacobians
 from autograd_lite.errors import GradientError, LimitError, ShapeError, UnsupportedError
 

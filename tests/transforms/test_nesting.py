@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from autograd_lite._tensor.recorder import Recorder
+from autograd_lite._program.recorder import Recorder
 from autograd_lite.errors import GradientError
 
 X = np.array([0.3, -0.7, 0.5])

@@ -3,9 +3,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import autograd_lite as ag
-from autograd_lite import _random, nn
-from autograd_lite._ops.op import Op
-from autograd_lite._tensor.recorder import Recorder
+from autograd_lite import nn
+from autograd_lite._core import Op
+from autograd_lite._functions import randomness
+from autograd_lite._program.recorder import Recorder
 from autograd_lite.errors import GradientError, ShapeError, TraceError, UnsupportedError
 
 X = np.arange(6.0).reshape(2, 3)
@@ -86,14 +87,14 @@ def test_a_shared_matrix_is_not_copied_per_example(product):
 def test_each_example_draws_its_own_random_numbers():
     def noise():
         ag.manual_seed(0)
-        return ag.vmap(ag.vmap(lambda x: _random.uniform((5,))))(np.ones((4, 4)))
+        return ag.vmap(ag.vmap(lambda x: randomness.uniform((5,))))(np.ones((4, 4)))
 
     assert len(np.unique(noise())) == 80
     assert_array_equal(noise(), noise())
 
 
 def test_a_compiled_function_draws_for_each_example_too():
-    noise = ag.compile(lambda: _random.uniform((5,)))
+    noise = ag.compile(lambda: randomness.uniform((5,)))
     noise()
     assert len(np.unique(ag.vmap(lambda x: noise())(X))) == 10
 

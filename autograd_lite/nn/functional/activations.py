@@ -6,10 +6,10 @@
 
 from typing import Any
 
-from autograd_lite import _activations
-from autograd_lite._activations import as_floating
-from autograd_lite._graph.mode import scoped
+from autograd_lite._functions import activations
+from autograd_lite._functions.activations import as_floating
 from autograd_lite._ops import elementwise, layers
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.dense import written_back
@@ -17,12 +17,12 @@ from autograd_lite.nn.functional.dense import written_back
 
 def relu(input: Any, inplace: bool = False) -> Tensor:
     """max(x, 0)."""
-    return written_back(input, _activations.relu(input), inplace)
+    return written_back(input, activations.relu(input), inplace)
 
 
 def sigmoid(input: Any) -> Tensor:
     """1 / (1 + exp(-x))."""
-    return _activations.sigmoid(input)
+    return activations.sigmoid(input)
 
 
 def tanh(input: Any) -> Tensor:
@@ -112,10 +112,10 @@ def _axis(name: str, x: Tensor, dim: int | None) -> int:
 def softmax(input: Any, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """exp(x) / sum(exp(x)) along `dim`, which may also be spelled `axis`."""
     x = as_floating(input)
-    return _activations.softmax(x, _axis("softmax", x, axis if dim is None else dim))
+    return activations.softmax(x, _axis("softmax", x, axis if dim is None else dim))
 
 
 def log_softmax(input: Any, dim: int | None = None, *, axis: int | None = None) -> Tensor:
     """x - logsumexp(x) along `dim`, which may also be spelled `axis`."""
     x = as_floating(input)
-    return _activations.log_softmax(x, _axis("log_softmax", x, axis if dim is None else dim))
+    return activations.log_softmax(x, _axis("log_softmax", x, axis if dim is None else dim))

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._activations import as_floating, softmax
-from autograd_lite._graph.mode import scoped
+from autograd_lite._core import Value, dtype_of
+from autograd_lite._functions.activations import as_floating, softmax
 from autograd_lite._ops.elementwise import cast, where
-from autograd_lite._ops.op import Value, dtype_of
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.precision import widened
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._activations import as_floating
-from autograd_lite._graph.mode import scoped
+from autograd_lite._core import Shape, Value
+from autograd_lite._functions.activations import as_floating
+from autograd_lite._functions.randomness import uniform
 from autograd_lite._ops import layers
 from autograd_lite._ops.elementwise import require, where
 from autograd_lite._ops.indexing import take
-from autograd_lite._ops.op import Shape, Value
-from autograd_lite._random import uniform
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.mutability import is_scalar
 from autograd_lite._tensor.tensor import Tensor, as_tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError

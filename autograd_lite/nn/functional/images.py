@@ -8,14 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite import _images
-from autograd_lite._activations import as_floating
-from autograd_lite._graph.mode import scoped
-from autograd_lite._images import IntOrPair, as_pair, channels_last, check_layout, in_layout
-from autograd_lite._layouts import chosen_layout
+from autograd_lite._core import Value
+from autograd_lite._functions import images
+from autograd_lite._functions.activations import as_floating
+from autograd_lite._functions.images import (
+    IntOrPair,
+    as_pair,
+    channels_last,
+    check_layout,
+    in_layout,
+)
+from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._ops.convolution import Geometry, conv_input_grad
-from autograd_lite._ops.op import Value
 from autograd_lite._ops.windows import Window
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_tensor, as_value
 from autograd_lite.errors import ShapeError
@@ -37,7 +43,7 @@ def conv2d(
     >>> conv2d(np.ones((1, 6, 6, 3)), np.ones((3, 3, 3, 10))).shape
     (1, 4, 4, 10)
     """
-    return _images.conv2d(input, weight, bias, stride, padding, dilation, groups, layout)
+    return images.conv2d(input, weight, bias, stride, padding, dilation, groups, layout)
 
 
 def _as_row(name: str, input: Any, layout: str) -> Tensor:
@@ -89,7 +95,7 @@ def conv1d(
         raise ShapeError(f"conv1d: the filters have shape {w.shape}, but must have 3 axes.")
     w = w[None] if layout == "NHWC" else w[:, :, None]
     geometry = _along_row(stride, 1), _along_row(padding, 0), _along_row(dilation, 1)
-    return _from_row(_images.conv2d(row, w, bias, *geometry, groups, layout), layout)
+    return _from_row(images.conv2d(row, w, bias, *geometry, groups, layout), layout)
 
 
 @scoped
@@ -158,7 +164,7 @@ def max_pool2d(
     (1, 2, 2, 3)
     """
     options: Any = {"dilation": dilation, "ceil_mode": ceil_mode, "return_indices": return_indices}
-    return _images.max_pool2d(input, kernel_size, stride, padding, layout, **options)
+    return images.max_pool2d(input, kernel_size, stride, padding, layout, **options)
 
 
 def avg_pool2d(
@@ -177,7 +183,7 @@ def avg_pool2d(
     (1, 2, 2, 3)
     """
     options: Any = {"count_include_pad": count_include_pad, "divisor_override": divisor_override}
-    return _images.avg_pool2d(
+    return images.avg_pool2d(
         input, kernel_size, stride, padding, layout, ceil_mode=ceil_mode, **options
     )
 

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._activations import as_floating, log_softmax
-from autograd_lite._graph.mode import scoped
+from autograd_lite._core import Op, Value
+from autograd_lite._functions.activations import as_floating, log_softmax
 from autograd_lite._ops import layers
 from autograd_lite._ops.elementwise import cast, log, require, where
 from autograd_lite._ops.indexing import take
-from autograd_lite._ops.op import Op, Value
+from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError

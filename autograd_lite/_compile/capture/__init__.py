@@ -1,0 +1,1 @@
+"""Recording a function, and deciding on each call whether its recording still holds."""

@@ -1,0 +1,1 @@
+"""From kernels to machine code for a processor: tiles, loop nests, schedule and memory plan."""

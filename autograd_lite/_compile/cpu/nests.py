@@ -1,0 +1,355 @@
+"""From fused kernels to loop nests: which loops there are, how they are blocked, what they cost."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from autograd_lite._compile.cpu.codegen.butterflies import working_length
+from autograd_lite._compile.cpu.spec import Line, Spec
+from autograd_lite._compile.cpu.target import Target
+from autograd_lite._compile.cpu.tiling import Axis, choose_tile, chunk_size, in_chunks
+from autograd_lite._compile.ir.elementwise import BRANCHING, COSTLY
+from autograd_lite._compile.lower.kernel import (
+    REDUCTIONS,
+    SCANS,
+    SCATTERS,
+    Fallback,
+    Kernel,
+    Statement,
+    Step,
+)
+from autograd_lite._compile.lower.strides import Access, Buffer, loop_sizes, merged, strides_over
+from autograd_lite._core import Shape
+
+_LONGEST_SUM = 512  # additions into one accumulator; longer sums go in stages, for accuracy
+_PARALLEL_SUM = 4096  # elements from which a sum over the outermost axis is worth sharing
+
+
+class Operand(NamedTuple):
+    """A pointer that a nest gets. A `roaming` one may go anywhere in its buffer."""
+
+    buffer: Buffer
+    offset: int
+    strides: Shape
+    written: bool = False
+    roaming: bool = False
+
+
+@dataclass(eq=False)
+class Nest:
+    """A kernel with its loops decided. `spec` and `cycles` are set last."""
+
+    sizes: Shape
+    summed: tuple[bool, ...]
+    operands: list[Operand]
+    body: tuple[Line, ...]
+    origins: list[int]
+    overwrites: bool
+    spec: Spec = None  # type: ignore[assignment]
+    cycles: float = 0.0
+    most_parts: int = 1 << 30  # more would repeat work
+    alone: bool = False  # part 0 runs all of it
+    scratch: int = 0  # bytes that each thread needs for itself
+
+    def reads(self) -> Iterator[Buffer]:
+        return (operand.buffer for operand in self.operands if not operand.written)
+
+    def writes(self) -> Iterator[Buffer]:
+        return (operand.buffer for operand in self.operands if operand.written)
+
+    @property
+    def result_bytes(self) -> int:
+        """How much it writes."""
+        return sum(
+            x.buffer.dtype.itemsize
+            * math.prod(n for n, step in zip(self.sizes, x.strides, strict=True) if step)
+            for x in self.operands
+            if x.written
+        )
+
+    def has(self, *ops: str) -> bool:
+        return any(line.op in ops for line in self.body)
+
+
+def to_nests(steps: list[Step], target: Target, threads: int) -> list[Nest | Fallback]:
+    """The nests of all kernels. A result that only its own kernel reads is never stored."""
+    readers = Counter(buffer for step in steps for buffer in set(step.reads()))
+    result: list[Nest | Fallback] = []
+    for step in steps:
+        if isinstance(step, Fallback):
+            result.append(step)
+            continue
+        own = set(step.reads())
+        stored = {b for b in step.writes() if b.slot is not None or readers[b] > (b in own)}
+        result += _finished(_nest(step, stored), step, target, threads)
+    return result
+
+
+def plain_copy(source: Buffer, out: Buffer, target: Target) -> Nest:
+    """A nest that copies a whole buffer, of any type, as bytes."""
+    byte = np.dtype(np.uint8)
+    body = Line("load", byte, (), 0), Line("store", byte, (0,), 1)
+    operands = [Operand(source, 0, (1,), roaming=True), Operand(out, 0, (1,), True, roaming=True)]
+    nest = _as_map(Nest((out.nbytes,), (False,), operands, body, [], False), target)
+    nest.spec = nest.spec._replace(dtypes=(byte, byte))
+    return nest
+
+
+def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
+    """Number the kernel's values and operands."""
+    sizes = loop_sizes(kernel.cuts()) or (1,)
+    depth = next((s.detail.axes for s in kernel.statements if s.op == "contract"), ())
+    summed = (False,) * len(sizes)
+    operands: dict[Operand, int] = {}
+    body: dict[Line, int] = {}
+    values: dict[Access, int] = {}
+    stores: list[tuple[Any, ...]] = []
+
+    def operand(access: Access, inner: Shape = (), **role: bool) -> int:
+        strides = (*strides_over(access.runs, sizes), *(inner or (0,) * len(depth)))
+        return operands.setdefault(
+            Operand(access.buffer, access.offset, strides, **role), len(operands)
+        )
+
+    def line(op: str, dtype: np.dtype, args: Any, detail: Any) -> int:
+        return body.setdefault(Line(op, dtype, tuple(args), detail), len(body))
+
+    def value(arg: Any) -> int:
+        if type(arg) is not Access:
+            return line("constant", arg.dtype, (), arg.tobytes())
+        return values[arg] if arg in values else line("load", arg.dtype, (), operand(arg))
+
+    for op, args, out, detail in kernel.statements:
+        if out is None:
+            stores.append((op, detail, [value(args[0])], None))
+        elif op in REDUCTIONS or op in SCANS:
+            totals = detail if op in SCANS else out.runs
+            summed = tuple(stride == 0 for stride in strides_over(totals, sizes))
+            stores.append((op, out.dtype, [value(args[0])], operand(out, written=True)))
+        elif op == "fourier":
+            for access in (args[0], out, args[1]):
+                operand(access, written=access is out, roaming=True)
+            line(op, out.dtype, (), detail)
+        elif op in SCATTERS:
+            place = (operand(out, written=True, roaming=True), *detail)
+            stores.append((op, out.dtype, list(map(value, args)), place))
+        else:
+            if op == "contract":
+                factors = [operand(args[i], tuple(axis[1 + i] for axis in depth)) for i in (0, 1)]
+                values[out] = line(op, out.dtype, (), tuple(factors))
+            elif op == "take":
+                place = (operand(args[0], roaming=True), *detail)
+                values[out] = line(op, out.dtype, [value(args[1])], place)
+            else:
+                values[out] = line(op, out.dtype, map(value, args), detail)
+            if out.buffer in stored:
+                stores.append(("store", out.dtype, [values[out]], operand(out, written=True)))
+    for store in stores:  # last, so that a result can take the place of an operand
+        line(*store)
+    return Nest(
+        (*sizes, *[axis[0] for axis in depth]),
+        (*summed, *[True] * len(depth)),
+        list(operands),
+        tuple(body),
+        kernel.origins,
+        kernel.overwrites,
+    )
+
+
+def _finished(nest: Nest, kernel: Kernel | None, target: Target, threads: int) -> list[Nest]:
+    if nest.has("contract"):
+        assert kernel is not None
+        across = next(s.detail.across for s in kernel.statements if s.op == "contract")
+        return [_as_contraction(nest, across, target, threads)]
+    if nest.has("transpose"):
+        return [_as_transpose(nest, target)]
+    if nest.has("fourier"):
+        return [_as_fourier(nest, target)]
+    stages = _in_stages(nest, _lanes(nest, target)) if nest.has(*REDUCTIONS) else None
+    if stages is None:
+        return [_as_map(nest, target)]
+    return [done for stage in stages for done in _finished(stage, None, target, threads)]
+
+
+def _with_spec(nest: Nest, generator: str, blocks: Any, lanes: int, **flags: bool) -> Nest:
+    dtypes = tuple(operand.buffer.dtype for operand in nest.operands)
+    strides = tuple(operand.strides for operand in nest.operands)
+    nest.spec = Spec(
+        generator,
+        nest.sizes,
+        nest.summed,
+        dtypes,
+        strides,
+        nest.body,
+        tuple(blocks),
+        lanes,
+        **flags,
+    )
+    return nest
+
+
+def _lanes(nest: Nest, target: Target) -> int:
+    """One register's worth of the widest float, or more to overlap long chains of operations."""
+    if nest.has(*SCANS) and nest.summed[-1]:
+        return 1
+    if nest.has(*SCATTERS):
+        table = next(line.detail[0] for line in nest.body if line.op in SCATTERS)
+        if not nest.operands[table].strides[-1]:
+            return 1  # only the index tells the lanes apart, and it may name a place twice
+    floats = [line.dtype for line in nest.body if line.dtype.kind == "f"]
+    widest = max(floats or [line.dtype for line in nest.body], key=lambda dtype: dtype.itemsize)
+    lanes, size = min(target.lanes(widest), target.vector_bytes // 2), nest.sizes[-1]
+    sums = sum(line.op in REDUCTIONS for line in nest.body)
+    most = 4 if 0 < sums <= 2 and len(nest.body) <= 6 else 4 if nest.has(*COSTLY) else 1
+    while most > 1 and (size % (most * lanes) and size < 16 * most * lanes):
+        most //= 2
+    return min(lanes * most, 1 << (size - 1).bit_length())
+
+
+def _body_cycles(nest: Nest, elements: int, lanes: int) -> float:
+    work = sum(
+        8 if line.op in COSTLY else 1.5 if line.op in ("load", "store") else 0.4
+        for line in nest.body
+    )
+    return work * elements / lanes
+
+
+def _as_map(nest: Nest, target: Target) -> Nest:
+    lanes, last = _lanes(nest, target), len(nest.sizes) - 1
+    blocks, units = [], 1
+    for axis, size in enumerate(nest.sizes):
+        if units >= 16 or (axis == last and nest.has(*SCATTERS)):
+            break
+        # Where a scatter's result stands still, two blocks could name the same place.
+        if not nest.summed[axis] and all(x.strides[axis] for x in nest.operands if x.written):
+            step = 1
+            if axis == last:
+                vectors = -(-size // lanes)
+                step = lanes * chunk_size(vectors, min(vectors * units // 32, 64))
+            blocks.append((axis, step))
+            units *= -(-size // step)
+    width = min(lanes, nest.sizes[-1], target.vector_bytes // 4)
+    nest.cycles = 30 + _body_cycles(nest, math.prod(nest.sizes), width)
+    short_rows = (
+        last > 0 and nest.sizes[-1] <= min(lanes, 2 * width) and True not in nest.summed[:-1]
+    )
+    if short_rows and nest.has(*COSTLY) and not nest.has(*BRANCHING) and nest.sizes[-2] >= 16:
+        blocks = [(axis, 4 if axis == last - 1 else 1) for axis in range(last)]
+        return _with_spec(nest, "map", blocks, lanes, interleaves=True)
+    return _with_spec(nest, "map", blocks, lanes)
+
+
+def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
+    """A long reduction as partial results per chunk of its first summed axis, then their total."""
+    axis = next((i for i, size in enumerate(nest.sizes) if nest.summed[i] and size > 1), None)
+    if axis is None:
+        return None
+    count, width = nest.sizes[axis], lanes if nest.summed[-1] else 1
+    length = math.prod(n for n, summed in zip(nest.sizes, nest.summed, strict=True) if summed)
+    shared = axis == 0 and math.prod(nest.sizes) >= _PARALLEL_SUM and length >= 64 * width
+    if not shared and length <= 4 * _LONGEST_SUM * width:
+        return None
+    wanted = min(count // 16, _LONGEST_SUM * width * count // length)
+    chunk = chunk_size(count, max(wanted, 8 * width * count // length))
+    total = -(-count // chunk)
+    partials, finals = {}, []
+    for line in nest.body:
+        if line.op in REDUCTIONS:
+            out = nest.operands[line.detail].buffer
+            partials[line.detail] = Buffer(total * out.size, out.dtype)
+            source = Access(partials[line.detail], 0, ((total * out.size, 1),))
+            result = Access(out, 0, merged(((total, 0), (out.size, 1))))
+            finals.append(Statement(line.op, (source,), result, out.dtype))
+    stages = []
+    for start, number, size in in_chunks(count, chunk):
+        operands = []
+        for position, operand in enumerate(nest.operands):
+            step = chunk * operand.strides[axis]
+            if position in partials:
+                step, operand = operand.buffer.size, operand._replace(buffer=partials[position])
+            strides = (*operand.strides[:axis], step, *operand.strides[axis:])
+            operands.append(operand._replace(offset=operand.offset + start * step, strides=strides))
+        sizes = (*nest.sizes[:axis], number, size, *nest.sizes[axis + 1 :])
+        summed = (*nest.summed[:axis], False, *nest.summed[axis:])
+        stages.append(replace(nest, sizes=sizes, summed=summed, operands=operands))
+    final = Kernel(total * out.size, finals, nest.origins[-1:])
+    return [*stages, _nest(final, set())]
+
+
+def _as_transpose(nest: Nest, target: Target) -> Nest:
+    source, last = nest.operands[0], len(nest.sizes) - 1
+    lanes, contiguous = target.lanes(source.buffer.dtype), source.strides.index(1)
+    steps = {last: 4 * lanes, contiguous: 4 * lanes}
+    nest.cycles = 30 + 6 * math.prod(nest.sizes) / lanes
+    steps = {
+        axis: step if nest.sizes[axis] % step == 0 and nest.sizes[axis] > step else lanes
+        for axis, step in steps.items()
+    }
+    return _with_spec(nest, "transpose", [(i, steps.get(i, 1)) for i in range(last + 1)], lanes)
+
+
+def _as_fourier(nest: Nest, target: Target) -> Nest:
+    dtype, points, last = (
+        nest.body[0].dtype,
+        working_length(nest.body[0].detail.points),
+        len(nest.sizes) - 1,
+    )
+    lanes = target.lanes(dtype)
+    _with_spec(nest, "fourier", [(i, lanes if i == last else 1) for i in range(last + 1)], lanes)
+    nest.cycles = 30 + nest.spec.units * points * (10 + 2 * math.log2(points))
+    nest.scratch = 4 * points * target.vector_bytes + 64
+    return nest
+
+
+def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> Nest:
+    factors = next(line.detail for line in nest.body if line.op == "contract")
+    a, b = (nest.operands[position].strides for position in factors)
+    dtype = nest.operands[factors[0]].buffer.dtype
+    lanes, kept = target.lanes(dtype), nest.summed.index(True)
+    length = steps = math.prod(nest.sizes[kept:])
+    if across:
+        steps = length // nest.sizes[-1] * -(-nest.sizes[-1] // lanes)
+    axes = tuple(map(Axis, nest.sizes[:kept], a, b))
+    cycles, extents = choose_tile(axes, steps, across, lanes, target.registers, threads)
+    counts = [-(-size // extent) for size, extent in zip(nest.sizes, extents, strict=False)]
+
+    def footprint(own: Shape, other: Shape) -> int:
+        """Bytes of a factor that each block of the other one meets."""
+        reach = [nest.sizes[i] for i in range(kept) if own[i] and not other[i]]
+        span = sum(
+            (size - 1) * abs(step)
+            for size, step, skip in zip(
+                nest.sizes, own, (*other[:kept], *[0] * len(own)), strict=False
+            )
+            if not skip
+        )
+        return min(length * math.prod(reach), span + 1) * dtype.itemsize
+
+    # The loops over a factor that does not fit the cache go outside, so that it streams by once.
+    reuse = math.prod(counts[i] for i in range(kept) if not b[i])
+    a_bytes, b_bytes, budget = footprint(a, b), footprint(b, a), target.cache_bytes // 2
+    gathers = not across and b[kept - 1] not in (0, 1)
+    outer = (
+        b
+        if gathers or (b_bytes > budget and (b_bytes > a_bytes or reuse >= 8))
+        else a
+        if a_bytes > budget
+        else None
+    )
+    order = sorted(range(kept), key=lambda i: outer is not None and not outer[i])
+    scattered = abs(b[-1]) * dtype.itemsize >= 2048 and counts[-1] > 1
+    packs = gathers or (outer is b and not across and reuse >= 8 and scattered)
+    if packs:
+        panel = length * math.prod(extents[i] for i in range(kept) if b[i])
+        nest.scratch = panel * dtype.itemsize
+        nest.most_parts = math.prod(counts) // reuse
+        cycles += 5 * panel / lanes * nest.most_parts
+    nest.cycles = cycles + _body_cycles(nest, math.prod(nest.sizes[:kept]), lanes)
+    blocks = [(i, extents[i]) for i in order]
+    return _with_spec(nest, "contract", blocks, lanes, across=across, packs=packs)

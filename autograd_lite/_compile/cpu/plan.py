@@ -1,0 +1,162 @@
+"""`Plan`: a program after all passes, as plain data that the cache can keep."""
+
+import math
+from typing import Any, NamedTuple
+
+from autograd_lite._compile.cpu.machine_code import compile_kernels
+from autograd_lite._compile.cpu.memory import aligned, allocate
+from autograd_lite._compile.cpu.nests import Nest, to_nests
+from autograd_lite._compile.cpu.schedule import Phase, schedule
+from autograd_lite._compile.cpu.spec import Spec
+from autograd_lite._compile.cpu.target import Target
+from autograd_lite._compile.lower.fuse import fuse
+from autograd_lite._compile.lower.kernel import REDUCTIONS, Fallback
+from autograd_lite._compile.lower.recompute import recompute
+from autograd_lite._compile.lower.rules import lower, native_name
+from autograd_lite._compile.lower.strides import Buffer, View
+from autograd_lite._compile.runtime import cache
+from autograd_lite._core import Shape
+from autograd_lite._program.program import Program, Var
+
+ARENA = -1
+
+
+class Address(NamedTuple):
+    """Bytes from the start of a slot's array or of the arena, for one thread and part."""
+
+    slot: int
+    offset: int
+    per_thread: int = 0
+    per_part: int = 0
+
+
+class Call(NamedTuple):
+    """One kernel with its operands, and what the profiler says about it."""
+
+    kernel: int
+    units: int
+    alone: bool
+    operands: tuple[Address, ...]
+    label: str
+    flops: int
+    origins: tuple[int, ...]
+
+
+class Section(NamedTuple):
+    """A phase: calls between two barriers."""
+
+    parts: int
+    cycles: int
+    calls: tuple[Call, ...]
+
+
+class Strided(NamedTuple):
+    """An operand or output of a NumPy call. Strides count bytes."""
+
+    address: Address
+    strides: Shape
+
+
+class NumpyCall(NamedTuple):
+    """An instruction that NumPy runs. `operands` has None for each scalar."""
+
+    instruction: int
+    operands: tuple[Strided | None, ...]
+    outputs: tuple[Strided, ...]
+
+
+class Plan(NamedTuple):
+    stages: list[Section | NumpyCall]
+    kernels: int
+    code: bytes
+    arena_bytes: int
+
+
+class Request(NamedTuple):
+    """What to compile a program for. `lower` and `schedule` explain the fields."""
+
+    replaces: dict[int, int]
+    protected: set[int]
+    target: Target
+    threads: int
+    shortcuts: bool
+
+
+def make_plan(program: Program, request: Request) -> Plan:
+    """Compile a simplified program, or fetch the result from the cache."""
+    return cache.cached(f"{request} {fingerprint(program)}", lambda: _compile(program, request))
+
+
+def fingerprint(program: Program) -> str:
+    """Text that is equal for two simplified programs only if one plan serves both."""
+    numbers: dict[Var, int] = {}
+
+    def define(variables: Any) -> str:
+        for var in variables:
+            numbers[var] = len(numbers)
+        return repr([(var.dtype.str, var.shape, var.weak) for var in variables])
+
+    lines = [define(program.inputs)]
+    for step in program.instructions:
+        name = native_name(step)
+        operands = [f"%{numbers[x]}" if type(x) is Var else x for x in step.operands]
+        options = {key: value for key, value in step.options.items() if name and key != "error"}
+        lines.append(f"{name} {operands} {options} {define(step.outputs)}")
+    return "\n".join([*lines, repr([numbers[var] for var in program.outputs])])
+
+
+def _compile(program: Program, request: Request) -> Plan:
+    replaces, protected, target, threads, shortcuts = request
+    kernels = lower(program, target, threads, shortcuts, protected)
+    nests = to_nests(recompute(fuse(kernels)), target, threads)
+    stages = schedule(nests, replaces, protected, target, threads)
+    header = aligned(8 * (len(program.inputs) + len(program.outputs) + 16))
+    panel = aligned(max((nest.scratch for nest in nests if isinstance(nest, Nest)), default=0))
+    places, arena_bytes = allocate(stages, threads, header + threads * panel)
+    specs: dict[Spec, int] = {}
+
+    def address(buffer: Buffer, offset: int) -> Address:
+        offset *= buffer.dtype.itemsize
+        if buffer.slot is not None:
+            return Address(buffer.slot, offset)
+        start, per_thread, per_part = places[buffer]
+        return Address(ARENA, start + offset, per_thread, per_part)
+
+    def strided(view: View) -> Strided:
+        strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
+        return Strided(address(view.buffer, view.offset), strides)
+
+    def call(nest: Nest) -> Call:
+        operands = [address(operand.buffer, operand.offset) for operand in nest.operands]
+        operands += [Address(ARENA, header, panel)] * bool(nest.scratch)
+        kernel = specs.setdefault(nest.spec, len(specs))
+        origins = tuple(dict.fromkeys(nest.origins))
+        return Call(
+            kernel, nest.spec.units, nest.alone, tuple(operands), *_described(nest.spec), origins
+        )
+
+    def stage(step: Phase | Fallback) -> Section | NumpyCall:
+        if isinstance(step, Phase):
+            cycles = int(sum(nest.cycles for nest in step.nests))
+            return Section(step.parts, cycles, tuple(map(call, step.nests)))
+        operands = tuple(view and strided(view) for view in step.operands)
+        return NumpyCall(step.instruction, operands, tuple(map(strided, step.outputs)))
+
+    planned = list(map(stage, stages))
+    return Plan(planned, len(specs), compile_kernels(list(specs), target), arena_bytes)
+
+
+def _described(spec: Spec) -> tuple[str, int]:
+    """A kernel's operations and loops in a few words, and its floating-point operations."""
+    work = [line for line in spec.body if line.op not in ("load", "store", "constant", "copy")]
+    names = list(dict.fromkeys(line.op for line in work)) or ["copy"]
+    loops = " ".join(
+        f"sum({n})" if summed else str(n) for n, summed in zip(spec.sizes, spec.summed, strict=True)
+    )
+    arithmetic = sum(line.dtype.kind == "f" or line.op in REDUCTIONS for line in work)
+    flops = arithmetic * math.prod(spec.sizes)
+    if spec.generator == "contract":
+        kept = spec.summed.index(True)
+        flops = 2 * math.prod(spec.sizes) + (arithmetic - 1) * math.prod(spec.sizes[:kept])
+        loops += " tile " + "x".join(str(step) for _, step in sorted(spec.blocks))
+    return f"{'+'.join(names[:4])}{'+...' * (len(names) > 4)} [{loops}]", flops

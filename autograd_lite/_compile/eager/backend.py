@@ -1,0 +1,48 @@
+"""The backend that the package installs: it offers large operations to the compiler."""
+
+import functools
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from autograd_lite._core import Op, Options, Value
+from autograd_lite._ops.convolution import conv, conv_filter_grad, conv_input_grad
+from autograd_lite._tensor.dispatch import PrimitiveBackend
+
+# An operation may run as a kernel from 8 times the threshold, and a convolution from the threshold.
+_CONVOLUTIONS = frozenset([conv, conv_filter_grad, conv_input_grad])
+
+# A graph is built and freed on every step. glibc would hand its memory back to the system each
+# time, and fault it in again, unless it has once seen a block this large come and go.
+np.empty(30 * 2**20, np.uint8)
+
+
+@functools.cache
+def _kernels() -> ModuleType:
+    from autograd_lite._compile.eager import kernels  # a small program never loads the compiler
+
+    return kernels
+
+
+class KernelBackend(PrimitiveBackend):
+    threshold = 2048
+
+    def _is_large(self, op: Op, x: ndarray) -> bool:
+        return x.size >= 8 * self.threshold or op in _CONVOLUTIONS
+
+    def run(self, op: Op, arrays: Sequence[Value], options: Options) -> Value:
+        for x in arrays:
+            if type(x) is ndarray and x.size >= self.threshold and self._is_large(op, x):
+                if (out := _kernels().forward(op, arrays, options)) is not None:
+                    return out
+                break
+        return op.forward(*arrays, **options) if options else op.forward(*arrays)
+
+    def pull_back(self, node: Any, g: Value) -> list[Value] | None:
+        for x in (g, *node.saved):
+            if type(x) is ndarray and x.size >= self.threshold and self._is_large(node.op, x):
+                return _kernels().backward(node, g)
+        return None

@@ -1,0 +1,1 @@
+"""Writing LLVM IR: the builder, and the code of each elementwise operation."""

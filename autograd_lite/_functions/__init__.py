@@ -1,0 +1,1 @@
+"""What `ag` has beyond NumPy: activations, convolution and pooling, and random numbers."""

@@ -1,0 +1,1 @@
+"""State dicts, and their safetensors files. docs/checkpoints.md gives the format."""
