@@ -4,10 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from autograd_lite._compile.eager.backend import KernelBackend as _KernelBackend
-from autograd_lite._core import enable_grad as enable_grad
 from autograd_lite._core import install as _install
-from autograd_lite._core import is_grad_enabled as is_grad_enabled
-from autograd_lite._core import no_grad as no_grad
 
 # `x as x` tells editors and type checkers that a name is public.
 from autograd_lite._functions.activations import log_softmax as log_softmax
@@ -22,6 +19,9 @@ from autograd_lite._functions.randomness import manual_seed as manual_seed
 from autograd_lite._functions.randomness import rand as rand
 from autograd_lite._functions.randomness import randn as randn
 from autograd_lite._numpy.namespace import *  # noqa: F403
+from autograd_lite._tensor.grad_mode import enable_grad as enable_grad
+from autograd_lite._tensor.grad_mode import is_grad_enabled as is_grad_enabled
+from autograd_lite._tensor.grad_mode import no_grad as no_grad
 from autograd_lite._tensor.tensor import Tensor as Tensor
 from autograd_lite._transforms.batching import vmap as vmap
 from autograd_lite._transforms.checkpoint import checkpoint as checkpoint

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 
 class ShapeError(ValueError):
     """An operation got operands whose shapes do not fit together."""
@@ -41,3 +43,22 @@ class GradcheckError(AssertionError):
     def __init__(self, report: Any) -> None:
         super().__init__(report)
         self.report = report
+
+
+def broadcast_hint(*shapes: tuple[int, ...], **options: object) -> str | None:
+    """What is wrong with broadcasting these shapes together, if anything."""
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        problem = (
+            f"shapes {' and '.join(map(str, shapes))} do not broadcast: counted from the last "
+            "axis, sizes must be equal or 1."
+        )
+        short, long = sorted(shapes[-2:], key=len)
+        if short and short == long[::-1]:
+            return f"{problem} One is the other's transpose: is a .T missing?"
+        if short and short == long[: len(short)]:
+            column = short + (1,) * (len(long) - len(short))
+            return f"{problem} To line up the first axes, reshape {short} to {column}."
+        return f"{problem} Reshape one of them, or use @ if you meant a matrix product."
+    return None

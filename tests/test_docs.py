@@ -89,15 +89,15 @@ def test_links_lead_to_files():
 @pytest.mark.parametrize(
     ("row", "module", "constant"),
     [
-        ("Operations in a compiled function", "_tensor.recorder", "MAX_INSTRUCTIONS"),
-        ("Python values", "_compile.reachable", "MAX_PLACES"),
+        ("Operations in a compiled function", "_program.recorder", "MAX_INSTRUCTIONS"),
+        ("Python values", "_compile.capture.reachable", "MAX_PLACES"),
         ("Threads", "_compile.runtime.threads", "MAX_THREADS"),
         ("Operations in a graph", "viz.graph", "MAX_NODES"),
         ("A picture, after folding", "viz.drawing", "MAX_BOXES"),
         ("A picture, after folding", "viz.drawing", "MAX_DETOUR"),
         ("Operations written as formulas", "viz.derivation", "MAX_OPERATIONS"),
         ("Recordings", "_compile.capture.function", "MAX_ENTRIES"),
-        ("Eager kernels", "_compile.eager", "MAX_KERNELS"),
+        ("Eager kernels", "_compile.eager.kernels", "MAX_KERNELS"),
     ],
 )
 def test_a_stated_limit_is_the_real_one(row, module, constant):

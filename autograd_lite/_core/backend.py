@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core.dtypes import is_complex
+
 
 class Backend:
     """Plain NumPy. The package installs a subclass that gives the same results sooner."""
@@ -24,7 +26,7 @@ class Backend:
 
     def cast(self, x: Any, dtype: np.dtype) -> Any:
         """`x` as `dtype`, keeping the real part if that is a real type."""
-        return (x if dtype.kind == "c" else x.real).astype(dtype)
+        return (x if is_complex(dtype) else x.real).astype(dtype)
 
     def zero_wins(self, g: Any, product: Any) -> Any:
         """`product`, which is g times a derivative, but 0 where that was 0 times infinity."""

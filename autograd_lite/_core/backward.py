@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core.backend import backend
-from autograd_lite._core.dtypes import is_inexact
+from autograd_lite._core.dtypes import is_complex, is_inexact
 from autograd_lite._core.mode import mode
 from autograd_lite._core.node import OUTPUT, Node
 from autograd_lite._core.op import ELEMENTWISE, REDUCTION, Rule, Value
@@ -100,7 +100,7 @@ def _with_keepdims(node: Node, g: Value) -> tuple[Node, Value]:
 
 def conjugated(g: Value) -> Value:
     """Rules carry no conjugates; taking them at both ends gives PyTorch's complex gradients."""
-    return g.conj() if g.dtype.kind == "c" else g
+    return g.conj() if is_complex(g) else g
 
 
 class _Pending:

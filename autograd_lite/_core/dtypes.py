@@ -15,6 +15,7 @@ def _is_of(kinds: str) -> Callable[[Any], bool]:
 
 is_bool, is_integer, is_float, is_complex = map(_is_of, ["b", "iu", "f", "c"])
 is_inexact = _is_of("fc")  # only these have gradients
+is_exact = _is_of("biu")
 is_number = _is_of("biufc")
 
 

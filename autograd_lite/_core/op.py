@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from autograd_lite._core.backend import backend
-from autograd_lite._core.shapes import broadcast_hint, shape_of
-from autograd_lite.errors import ShapeError
+from autograd_lite._core.shapes import shape_of
+from autograd_lite.errors import ShapeError, broadcast_hint
 
 Value: TypeAlias = Any
 """An array, a Python or NumPy scalar, or a tensor of any level."""

@@ -34,22 +34,3 @@ def sum_to_shape(g: Any, shape: Shape) -> Any:
         if extra and stretched:
             g = g.reshape(g.shape[extra:])
     return g if g.shape == shape else np.broadcast_to(g, shape)
-
-
-def broadcast_hint(*shapes: Shape, **options: Any) -> str | None:
-    """What is wrong with broadcasting these shapes together, if anything."""
-    try:
-        np.broadcast_shapes(*shapes)
-    except ValueError:
-        problem = (
-            f"shapes {' and '.join(map(str, shapes))} do not broadcast: counted from the last "
-            "axis, sizes must be equal or 1."
-        )
-        short, long = sorted(shapes[-2:], key=len)
-        if short and short == long[::-1]:
-            return f"{problem} One is the other's transpose: is a .T missing?"
-        if short and short == long[: len(short)]:
-            column = short + (1,) * (len(long) - len(short))
-            return f"{problem} To line up the first axes, reshape {short} to {column}."
-        return f"{problem} Reshape one of them, or use @ if you meant a matrix product."
-    return None

@@ -11,6 +11,7 @@ import numpy as np
 
 from autograd_lite._core.backend import backend
 from autograd_lite._core.backward import backward
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._core.node import Node
 from autograd_lite._core.op import Op, Options, Value
 from autograd_lite._core.shapes import Shape
@@ -76,7 +77,7 @@ class BaseTensor:
                 "and compute it outside no_grad."
             )
         if given is None:
-            if cell._data.size != 1 or cell.dtype.kind == "c":
+            if cell._data.size != 1 or is_complex(cell):
                 raise GradientError(
                     f"backward: a {cell.dtype} tensor of shape {cell.shape} is not a real scalar. "
                     "Reduce it first, as in y.sum().backward(), or pass grad."

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._numpy.reductions import Axis, as_axes
 from autograd_lite._ops import elementwise
 from autograd_lite._ops import softmax as ops
@@ -16,7 +17,7 @@ from autograd_lite.errors import UnsupportedError
 def as_floating(x: Any) -> Tensor:
     """`x` as a tensor, with integers and booleans turned into float64."""
     tensor = as_tensor(x)
-    return tensor if tensor.dtype.kind in "fc" else tensor.astype(np.float64)
+    return tensor if is_inexact(tensor) else tensor.astype(np.float64)
 
 
 def _refuse(name: str, keywords: dict[str, Any]) -> None:

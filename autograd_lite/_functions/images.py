@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_integer
 from autograd_lite._functions.activations import as_floating
 from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._ops.convolution import Geometry, conv
@@ -178,7 +179,7 @@ def max_pool2d(
         "max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode
     )
     _check_fit("max_pool2d", x, window, widths, layout)
-    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf if x.dtype != bool else 0
+    lowest = np.iinfo(x.dtype).min if is_integer(x) else -np.inf if x.dtype != bool else 0
     padded = pad_with(x, [(0, 0), *widths, (0, 0)], lowest)
     out = max_pool(padded, window=window)
     if not return_indices:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import GENERAL, Op, Shape, Value
+from autograd_lite._core import Op, Shape, Value
+from autograd_lite._core.op import GENERAL
 from autograd_lite._objects.source import user_line
 from autograd_lite._ops.elementwise import astype
 from autograd_lite._tensor.context import context

@@ -24,8 +24,10 @@ from autograd_lite._core import (
     apply_rules,
     mode,
 )
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._gradcheck.culprit import operand_name
 from autograd_lite._objects.source import SourceLine, user_line
+from autograd_lite._ops.elementwise import astype, where
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.tensor import Tensor
@@ -34,7 +36,6 @@ from autograd_lite.errors import AnomalyError, TraceError
 
 _REMEMBERED = 1_000_000  # source lines, of the latest operations
 _SATURATING = ("sigmoid", "softmax")
-_ONLY_MOVING = ("where", "astype", "stop_gradient", "require", "checkpoint", "overwrite")
 _SATURATION_FIX = {
     "sigmoid": "The sigmoid saturated to exactly 0 or 1. Compute the loss from the logits, with "
     "binary_cross_entropy_with_logits(z, y); log(sigmoid(z)) is -np.logaddexp(0, -z).",
@@ -116,20 +117,20 @@ class _Detector(Observer):
             values = _offenders(op, options, operands, y)
             if not np.isnan(y).any():
                 if origin or all(np.isfinite(x).all() for x in _floating(operands)):
-                    story = f"{op.name} gave {_first(y)} for {values}, at {line}"
+                    story = f"{op.label} gave {_first(y)} for {values}, at {line}"
                     _remember(self.infinite, y, origin or _Origin(story, fix))
             elif not any(np.isnan(x).any() for x in _floating(operands)):
-                _stop(f"{op.name} made a NaN in the forward pass", line, values, origin, fix)
-            elif op.family is not LINEAR and op.name not in _ONLY_MOVING and not _skips_nan():
+                _stop(f"{op.label} made a NaN in the forward pass", line, values, origin, fix)
+            elif not _only_moves(op) and not _skips_nan():
                 fix = "Check the data and the parameters, or start the block earlier."
-                _stop(f"an input of {op.name} already holds a NaN", line, values, None, fix)
+                _stop(f"an input of {op.label} already holds a NaN", line, values, None, fix)
 
     def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         origin = self.infinite_gradient.pop(node.order, None)
         op = node.op
         upstream = _floating(g if op and op.multiple else [g])
         if any(np.isnan(part).any() for part in upstream):
-            what = node.name or (f"the result of {op.name}" if op else "a leaf")
+            what = node.name or (f"the result of {op.label}" if op else "a leaf")
             headline = f"the gradient of {what} is NaN in the backward pass"
             values = "opposite infinities were added up" if origin else "the gradient passed in"
             _stop(headline, self._line(node), values, origin, None)
@@ -147,8 +148,8 @@ class _Detector(Observer):
                     if id(x) in self.saturated and op.name in ("log", "log1p", "divide"):
                         fix = _SATURATION_FIX[self.saturated[id(x)]]
                 if np.isnan(bad).any():
-                    _stop(f"{op.name} made a NaN in the backward pass", line, values, cause, fix)
-                story = f"the backward of {op.name} gave {_first(bad)} for {values}, at {line}"
+                    _stop(f"{op.label} made a NaN in the backward pass", line, values, cause, fix)
+                story = f"the backward of {op.label} gave {_first(bad)} for {values}, at {line}"
                 self.infinite_gradient[source.order] = cause or _Origin(story, fix)
 
     def _origin_among(self, values: Sequence[Value]) -> _Origin | None:
@@ -175,7 +176,7 @@ def _floating(values: Sequence[Value]) -> list[np.ndarray]:
                 value = value._array()
         if isinstance(value, np.ndarray | np.generic | float):
             arrays.append(np.asarray(value))
-    return [array for array in arrays if array.dtype.kind in "fc"]
+    return [array for array in arrays if is_inexact(array)]
 
 
 def _callers() -> Iterator[Any]:
@@ -187,6 +188,11 @@ def _callers() -> Iterator[Any]:
 def _inside_rule() -> bool:
     """Whether this operation is part of a derivative rule, which may yet replace the NaN."""
     return any(code in (apply_rules.__code__, push_forward.__code__) for code in _callers())
+
+
+def _only_moves(op: Op) -> bool:
+    """Whether a NaN may pass through this operation on its way to being masked."""
+    return op.moves_only or op.family is LINEAR or op in (where, astype)
 
 
 def _skips_nan() -> bool:

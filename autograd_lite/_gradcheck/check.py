@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import TAPE, mode
+from autograd_lite._core.dtypes import is_inexact, is_integer
 from autograd_lite._gradcheck import report
-from autograd_lite._gradcheck.culprit import Step, suspects
+from autograd_lite._gradcheck.culprit import Suspect, suspects
 from autograd_lite._gradcheck.examination import WRONG, Examination
 from autograd_lite._gradcheck.report import Report
 from autograd_lite._gradcheck.state import SavedState
@@ -133,7 +134,7 @@ def _is_right_when_enlarged(examination: Examination) -> bool:
     return not enlarged.failed and not enlarged.obstacle and _is_decided(enlarged, enlarged)
 
 
-def _operations(whole: Examination, only_custom: bool) -> Iterator[tuple[Step, Examination]]:
+def _operations(whole: Examination, only_custom: bool) -> Iterator[tuple[Suspect, Examination]]:
     for step in suspects(whole):
         if isinstance(step.op, UserOp) or not only_custom:
             subject = step.subject(whole.subject.state)
@@ -176,7 +177,7 @@ def _subject(f: Callable[..., Any], inputs: tuple[Any, ...], options: dict[str, 
         if _is_floating(x) or (floats_count and isinstance(x, float | complex)):
             leaves[i] = x = x if isinstance(x, Tensor) else Tensor(x)
             _add(cells, x.name or label, x)
-        elif isinstance(x, Tensor | np.ndarray) and x.dtype.kind in "iu":
+        elif isinstance(x, Tensor | np.ndarray) and is_integer(x):
             indices[label] = np.asarray(x)
     for label, parameter in parameters:
         if parameter.requires_grad:
@@ -187,7 +188,7 @@ def _subject(f: Callable[..., Any], inputs: tuple[Any, ...], options: dict[str, 
 
 
 def _is_floating(x: Any) -> bool:
-    return isinstance(x, Tensor | np.ndarray) and x.dtype.kind in "fc"
+    return isinstance(x, Tensor | np.ndarray) and is_inexact(x)
 
 
 def _add(cells: dict[str, Tensor], name: str, tensor: Tensor) -> None:

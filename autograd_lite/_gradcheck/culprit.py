@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autograd_lite._core import Observer, Op, Options, Value, mode
+from autograd_lite._core.dtypes import is_inexact, is_integer
 from autograd_lite._gradcheck.examination import Examination
 from autograd_lite._gradcheck.state import SavedState
 from autograd_lite._gradcheck.subject import Subject, joined
@@ -21,7 +22,7 @@ _SECONDS = 20.0  # after which only one call of each operation from each line is
 
 
 @dataclass
-class Step:
+class Suspect:
     """One tracked operation. `mask` flags the outputs that a gradient reached."""
 
     op: Op
@@ -34,7 +35,7 @@ class Step:
     @property
     def name(self) -> str:
         """The operation's name; for the backward of a custom one, that one's."""
-        return self.op.custom.name if isinstance(self.op, UserOp) else self.op.name
+        return self.op.custom.name if isinstance(self.op, UserOp) else self.op.label
 
     def enclosing(self) -> list[str]:
         """The modules and library functions that it ran in, outermost first."""
@@ -51,7 +52,7 @@ class Step:
             name = operand_name(self.op, self.options, position)
             if self.node.wanted[position]:
                 operands[position] = cells[name] = wrap(x)
-            elif isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+            elif isinstance(x, np.ndarray) and is_integer(x):
                 indices[name] = x
         return Subject(lambda: self.op(*operands, **self.options), cells, indices, state)
 
@@ -69,7 +70,7 @@ def operand_name(op: Op, options: Options, position: int) -> str:
 
 class _Log(Observer):
     def __init__(self) -> None:
-        self.steps: dict[LabelledNode, Step] = {}
+        self.steps: dict[LabelledNode, Suspect] = {}
 
     def forward(
         self,
@@ -80,7 +81,7 @@ class _Log(Observer):
         node: LabelledNode | None,
     ) -> None:
         if node is not None:
-            self.steps[node] = Step(op, operands, options, node, user_line())
+            self.steps[node] = Suspect(op, operands, options, node, user_line())
 
     def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         if step := self.steps.get(node):
@@ -90,12 +91,12 @@ class _Log(Observer):
             parts = [
                 np.zeros(shape, dtype) if part is None else np.asarray(part)
                 for part, shape, dtype in kinds
-                if dtype.kind in "fc"
+                if is_inexact(dtype)
             ]
             step.mask = joined(parts) != 0
 
 
-def suspects(examination: Examination) -> Iterator[Step]:
+def suspects(examination: Examination) -> Iterator[Suspect]:
     """The operations that the gradient went through, the likeliest culprits first."""
     log = _Log()
     with mode.setting(observers=(log,)), suppress(Exception):  # a backward that raises is a finding

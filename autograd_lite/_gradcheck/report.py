@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from autograd_lite._gradcheck.causes import likely_cause, nonlinear_cause
-from autograd_lite._gradcheck.culprit import Step
+from autograd_lite._gradcheck.culprit import Suspect
 from autograd_lite._gradcheck.examination import KINK, UNCLEAR, WRONG, Examination, Finding
 from autograd_lite._objects.source import SourceLine
 
@@ -66,7 +66,7 @@ def inconclusive(examination: Examination | None, title: str, reason: str | None
 
 
 def failed(
-    whole: Examination, title: str, culprit: str | None, blamed: tuple[Step, Examination] | None
+    whole: Examination, title: str, culprit: str | None, blamed: tuple[Suspect, Examination] | None
 ) -> Report:
     """The report on a fault. `blamed` is the operation that also fails alone, if it is a part."""
     step, own = blamed or (None, whole)

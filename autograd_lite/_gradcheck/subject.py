@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autograd_lite._core import TAPE, Reverse, Shape, backward, snapshot
+from autograd_lite._core.dtypes import is_complex, is_inexact
 from autograd_lite._gradcheck.state import SavedState
 from autograd_lite._objects.tree import flatten
 from autograd_lite._tensor.labels import LabelledNode
@@ -40,7 +41,7 @@ class Subject:
         self.call, self.indices, self.state = call, indices, state
         self.names, self.cells = list(cells), list(cells.values())
         self.point = [as_real(cell._array()) for cell in self.cells]
-        self.is_complex = [cell.dtype.kind == "c" for cell in self.cells]
+        self.in_pairs = [is_complex(cell) for cell in self.cells]
         self.shapes: list[Shape] = []
         self.epsilon = 0.0
         # A pass must not run on into the graphs of tensors that the call merely refers to.
@@ -51,13 +52,13 @@ class Subject:
         self.state.restore()
         for tensor in self._computed:
             tensor._node = None
-        for cell, values, is_complex in zip(self.cells, point, self.is_complex, strict=True):
-            set_data(cell, _as_complex(values) if is_complex else values)
+        for cell, values, in_pairs in zip(self.cells, point, self.in_pairs, strict=True):
+            set_data(cell, _as_complex(values) if in_pairs else values)
             cell._trace, cell._view = TAPE, None
             cell._adopt(LabelledNode(cell.shape, cell.dtype) if tracked else None)
         nodes = [cell._node for cell in self.cells]
         outputs = floating_leaves(self.call())
-        self.shapes = [y.shape + (2,) * (y.dtype.kind == "c") for y in outputs]
+        self.shapes = [y.shape + (2,) * (is_complex(y)) for y in outputs]
         self.epsilon = max((float(np.finfo(y.dtype).eps) for y in outputs), default=0.0)
         return outputs, nodes
 
@@ -73,7 +74,7 @@ class Subject:
         for y, shape in zip(outputs, self.shapes, strict=True):
             part = upstream[start : (start := start + int(np.prod(shape)))].reshape(shape)
             if y._node is not None:
-                part = _as_complex(part) if y.dtype.kind == "c" else part
+                part = _as_complex(part) if is_complex(y) else part
                 seeds.append((y._node, part.astype(y.dtype)))
         found = backward(seeds, set(nodes).__contains__, retain_graph=True)
         return [as_real(np.asarray(found[node])) if node in found else None for node in nodes]
@@ -106,12 +107,12 @@ class Subject:
 def floating_leaves(tree: Any) -> list[Tensor]:
     """The real and complex values in a result, as up-to-date tensors."""
     leaves = [wrap(leaf)._current() for leaf in flatten(tree)[0] if is_numeric(leaf)]
-    return [leaf for leaf in leaves if leaf.dtype.kind in "fc"]
+    return [leaf for leaf in leaves if is_inexact(leaf)]
 
 
 def as_real(array: np.ndarray) -> np.ndarray:
     """An array in float64 and C order, with a last axis of two if it was complex."""
-    if array.dtype.kind == "c":
+    if is_complex(array):
         array = np.stack([array.real, array.imag], axis=-1)
     return np.asarray(array, np.float64, order="C")
 

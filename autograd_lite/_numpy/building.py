@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_integer
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import as_dtype, sum_
 from autograd_lite._numpy.registry import composes, constant, refuse_option, unlinked
@@ -77,7 +78,7 @@ def _linspace(
     points = np.arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim) * step + start
     if endpoint and num > 1:
         points = set_slice(points, stop, key=(-1,))
-    if dtype is not None and np.dtype(dtype).kind in "iu":
+    if dtype is not None and is_integer(np.dtype(dtype)):
         points = np.floor(points)
     points = as_dtype(moveaxis(points, 0, axis), dtype)
     return (points, step if gaps > 0 else math.nan) if retstep else points

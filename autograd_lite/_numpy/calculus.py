@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autograd_lite._core import Value, dtype_of
+from autograd_lite._core import Value
+from autograd_lite._core.dtypes import dtype_of, is_float
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.joining import concatenate
 from autograd_lite._numpy.registry import check_cast, composes
@@ -96,7 +97,7 @@ def _gradient(f: Value, *varargs: Any, axis: Any = None, edge_order: int = 1) ->
 def _trapezoid(y: Value, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Value:
     y = as_value(y)
     along_y = normalize_axis_index(axis, y.ndim)
-    if x is None and np.ndim(dx) == 0 and y.dtype.kind == "f" and y.shape[along_y] > 1:
+    if x is None and np.ndim(dx) == 0 and is_float(y) and y.shape[along_y] > 1:
         weights = np.ones(y.shape[along_y], y.dtype)
         weights[0] = weights[-1] = 0.5
         return (y * _lying_along(weights, along_y, y.ndim)).sum(axis) * dx

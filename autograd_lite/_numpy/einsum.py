@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import Shape, Value, dtype_of
+from autograd_lite._core import Shape, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._numpy.building import diagonal
 from autograd_lite._numpy.reductions import sum_
 from autograd_lite._numpy.registry import check_cast, store

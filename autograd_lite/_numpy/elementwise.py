@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import Op, Value, dtype_of
+from autograd_lite._core import Op, Value
+from autograd_lite._core.dtypes import dtype_of, is_bool, is_complex, is_float, is_integer
 from autograd_lite._numpy.registry import check_cast, composes, refuse_option, values_of
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import mathematics, special
@@ -26,7 +27,7 @@ implements(np.power)(ew.power)
 implements(np.positive)(duplicate)
 # NumPy's parts are views. Ours are read-only, so that a write to one raises and does not vanish.
 implements(np.real)(
-    lambda val: np.broadcast_to(ew.real(val), val.shape) if val.dtype.kind == "c" else val
+    lambda val: np.broadcast_to(ew.real(val), val.shape) if is_complex(val) else val
 )
 implements(np.imag)(lambda val: np.broadcast_to(ew.imag(val), val.shape))
 
@@ -46,7 +47,7 @@ def promoted(*operands: Value) -> np.dtype:
 
 
 def _real_floats(name: str, x: Value) -> Value:
-    if x.dtype.kind == "c":
+    if is_complex(x):
         raise UnsupportedError(f"{name} takes real numbers, not {x.dtype}.")
     return cast(x, np.promote_types(x.dtype, np.float16))
 
@@ -104,7 +105,7 @@ def _i0(x: Value) -> Value:
 
 @composes(np.round, np.around)
 def _round(a: Value, decimals: int = 0, out: Any = None) -> Value:
-    if decimals == 0 and a.dtype.kind == "f":
+    if decimals == 0 and is_float(a):
         return mathematics.rint(a)
     return mathematics.round_(a, decimals=decimals)
 
@@ -127,9 +128,9 @@ def _clip(
 
 
 def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
-    if dtype.kind in "iu":
+    if is_integer(dtype):
         return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+    return (False, True) if is_bool(dtype) else (-np.inf, np.inf)
 
 
 @implements(np.nan_to_num)
@@ -142,10 +143,10 @@ def _nan_to_num(
         fixed = ew.where(part == -np.inf, limits.min if neginf is None else neginf, fixed)
         return cast(ew.where(ew.isnan(part), nan, fixed), part.dtype)
 
-    if x.dtype.kind == "c":
+    if is_complex(x):
         result = finite(x.real) + 1j * finite(x.imag)
     else:
-        result = finite(x) if x.dtype.kind == "f" else duplicate(x)
+        result = finite(x) if is_float(x) else duplicate(x)
     if copy:
         return result
     x[...] = result
@@ -154,13 +155,13 @@ def _nan_to_num(
 
 @composes(np.angle)
 def _angle(z: Value, deg: bool = False) -> Value:
-    angle = mathematics.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
+    angle = mathematics.arctan2(z.imag if is_complex(z) else 0, z.real)
     return _rad2deg(angle) if deg else angle
 
 
 @implements(np.real_if_close)
 def _real_if_close(a: Value, tol: float = 100) -> Value:
-    real = a.dtype.kind == "c" and np.real_if_close(values_of(a), tol).dtype.kind != "c"
+    real = is_complex(a) and not is_complex(np.real_if_close(values_of(a), tol))
     return a.real if real else a
 
 
@@ -173,7 +174,7 @@ def _astype(
     check_cast("astype", x.dtype, dtype, casting)
     if x.dtype == dtype:
         return mutable_like(x, duplicate(x)) if copy else x
-    return mutable_like(x, x != 0 if dtype.kind == "b" else cast(x, dtype))
+    return mutable_like(x, x != 0 if is_bool(dtype) else cast(x, dtype))
 
 
 @implements(np.copy)

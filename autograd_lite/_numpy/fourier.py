@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autograd_lite._core import Value, dtype_of
+from autograd_lite._core import Value
+from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import signals as ops
 from autograd_lite._ops.elementwise import cast
@@ -49,7 +50,7 @@ def _ifft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = 
 
 @composes(np.fft.rfft)
 def _rfft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Value:
-    if a.dtype.kind == "c":
+    if is_complex(a):
         raise UnsupportedError(f"rfft takes real numbers, not {a.dtype}. Use np.fft.fft.")
     a, axis = _fitted(a, n, axis)
     return ops.rfft(a, axis=axis, norm=_scaling(norm))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lite._core import Shape, Value, snapshot
+from autograd_lite._core.dtypes import is_exact, is_integer
 from autograd_lite._ops.elementwise import cast, where
 from autograd_lite._ops.indexing import Key, checked_index, put, set_slice, slice_, take
 from autograd_lite._ops.shapes import broadcast_to, inverse_permutation, reshape, transpose
@@ -44,7 +45,7 @@ def _entry(entry: Any) -> Any:
     array = as_value(entry)
     if array.size == 0 and isinstance(entry, list | tuple):
         return array.astype(np.intp)
-    if array.dtype.kind not in "iub":
+    if not is_exact(array):
         raise IndexError(f"an index must hold integers or booleans, not {array.dtype}")
     return array
 
@@ -133,7 +134,7 @@ def _getitem(x: Value, key: Any) -> Value:
     entries = key if type(key) is tuple else (key,)
     if all(map(_is_plain, entries)):
         return slice_(x, key=entries)
-    if _is_array(key) and key.dtype.kind in "iu" and x.ndim:  # rows, as of a batch or a table
+    if _is_array(key) and is_integer(key) and x.ndim:  # rows, as of a batch or a table
         return index(x, _Selection((), {0: key}, True))
     selection = _parse(x.shape, key)
     if selection.arrays:

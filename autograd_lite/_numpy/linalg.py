@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from autograd_lite._core import Value, dtype_of, is_grad_enabled
+from autograd_lite._core import Value
+from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._numpy.norms import matrix_norm
 from autograd_lite._numpy.registry import composes, constant, is_exception, refuse_option, values_of
 from autograd_lite._numpy.selecting import gather
@@ -19,6 +20,7 @@ from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import linalg as ops
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
+from autograd_lite._tensor.grad_mode import is_grad_enabled
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
 
@@ -177,7 +179,7 @@ def _eigvalsh(a: Value, UPLO: str = "L") -> Value:
 def _eig(a: Value) -> EigResult:
     values, vectors = decompositions.eig(_square("eig", a))
     narrows = np.isrealobj(np.linalg.eigvals([[1.0]]))  # newer NumPys always give complex results
-    if narrows and a.dtype.kind != "c" and not values_of(values).imag.any():
+    if narrows and not is_complex(a) and not values_of(values).imag.any():
         return EigResult(values.real, vectors.real)
     return EigResult(values, vectors)
 

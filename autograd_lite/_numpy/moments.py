@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autograd_lite._core import Value, dtype_of
+from autograd_lite._core import Value
+from autograd_lite._core.dtypes import dtype_of, is_complex, is_float, is_inexact
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, masked, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import elementwise as ew
@@ -37,7 +38,7 @@ def mean(
 ) -> Value:  # fmt: skip
     a, result = _summable(a, dtype)
     axes = as_axes(axis, a.ndim)
-    if where is True and a.dtype.kind in "fc":
+    if where is True and is_inexact(a):
         return cast(ops.mean(a, axis=axes, keepdims=bool(keepdims)), result)
     total = sum_(a, axes, keepdims=keepdims, where=where)
     return cast(total / _count(a, axes, keepdims, where), result)
@@ -52,16 +53,16 @@ def _spread(
         if ddof != 0:
             raise ValueError("ddof= and correction= mean the same. Pass only one.")
         ddof = correction
-    a, result = _summable(a, dtype if dtype is None or np.dtype(dtype).kind in "fc" else None)
+    a, result = _summable(a, dtype if dtype is None or is_inexact(np.dtype(dtype)) else None)
     axes = as_axes(axis, a.ndim)
     result = np.finfo(result).dtype if dtype is None else np.dtype(dtype)
-    usual = where is True and centre is None and a.dtype.kind == "f" and type(ddof) in (int, float)
+    usual = where is True and centre is None and is_float(a) and type(ddof) in (int, float)
     if usual and ops.count_of(a.shape, axes) > max(ddof, 0):
         op = ops.std if root else ops.var
         return cast(op(a, axis=axes, keepdims=bool(keepdims), ddof=ddof), result)
     centre = mean(a, axes, keepdims=True, where=where) if centre is None else centre
     deviation = masked(a - centre, where, 0)
-    if deviation.dtype.kind == "c":
+    if is_complex(deviation):
         deviation = ew.absolute(deviation)
     count = _count(a, axes, keepdims, where) - ddof
     count = max(count, 0) if isinstance(count, int | float) else ew.maximum(count, 0)
@@ -212,7 +213,7 @@ def corrcoef(x: Value, y: Any = None, rowvar: bool = True, *, dtype: Any = None)
         return c / c
     deviations = ew.sqrt(np.diagonal(c).real)
     c = c / deviations[:, None] / deviations
-    if c.dtype.kind == "c":
+    if is_complex(c):
         return c
     # Only rounding carries a value past 1, so clipping it leaves the gradient alone.
     fixed = ew.stop_gradient(c)

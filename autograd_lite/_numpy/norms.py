@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from autograd_lite._core import Value, reduced_shape
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._numpy.reductions import Axis, as_axes, max_, min_, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped
@@ -25,7 +26,7 @@ def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any
         raise ValueError(f"norm: ord={ord!r} is not a norm of vectors.")
     x, axes, keepdims = cast(x, floating_dtype(x)), as_axes(axis, x.ndim), bool(keepdims)
     if ord is None or ord == 2:
-        return moments.norm(abs(x) if x.dtype.kind == "c" else x, axis=axes, keepdims=keepdims)
+        return moments.norm(abs(x) if is_complex(x) else x, axis=axes, keepdims=keepdims)
     sizes = abs(x)
     if ord == np.inf:
         return (max_ if x.size else sum_)(sizes, axes, keepdims=keepdims)

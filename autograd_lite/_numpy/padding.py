@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_integer
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._numpy.shapes import stretched
 from autograd_lite._ops.elementwise import cast
@@ -39,7 +40,7 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[int, int]]:
         for axis, width in by_axis.items():
             pad_width[axis] = width
     widths = values_of(pad_width)
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
+    if not is_integer(widths) or (widths < 0).any():
         raise ValueError(f"pad: the widths must be integers of at least 0, not {pad_width}.")
     return [(before, after) for before, after in stretched(widths, (ndim, 2)).tolist()]
 
@@ -56,10 +57,10 @@ def _side(a: Value, axis: int, width: int, mode: str, setting: Any, end: bool) -
     if mode == "linear_ramp":
         steps = (np.arange(width) / max(width, 1)).reshape(width, *[1] * (a.ndim - axis - 1))
         ramp = setting + (edge - setting) * steps
-        ramp = cast(np.floor(ramp) if a.dtype.kind in "iu" else ramp, a.dtype)
+        ramp = cast(np.floor(ramp) if is_integer(a) else ramp, a.dtype)
         return flipped(ramp, axis) if end else ramp
     value = _STATISTICS[mode](edge, axis, keepdims=True)
-    return stretched(cast(np.rint(value) if a.dtype.kind in "iu" else value, a.dtype), shape)
+    return stretched(cast(np.rint(value) if is_integer(a) else value, a.dtype), shape)
 
 
 def _copied_sides(a: Value, axis: int, widths: tuple[int, int], mode: Any, odd: bool) -> Any:

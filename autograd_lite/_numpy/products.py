@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from autograd_lite._core import Value, dtype_of
+from autograd_lite._core import Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._numpy.reductions import sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped, transposed, with_ndim

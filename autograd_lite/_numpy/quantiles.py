@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Value, reduced_shape
+from autograd_lite._core.dtypes import is_complex, is_float
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.moments import aligned_weights, mean
 from autograd_lite._numpy.reductions import Axis, as_axes, axes_last
@@ -58,7 +59,7 @@ def _ranked(rows: Value, ranks: Value, count: Value, skip_nans: bool) -> Value:
     else:
         places = gather(argsort(rows), with_ndim(ranks, rows.ndim), last)
     found = gather(rows, places, last)
-    if skip_nans or rows.dtype.kind != "f":
+    if skip_nans or not is_float(rows):
         return found
     return ew.where(ew.isnan(ew.stop_gradient(rows).max(last, keepdims=True)), np.nan, found)
 
@@ -115,7 +116,7 @@ def _quantile_function(function: Any, whole: int, skip_nans: bool) -> None:
         method: str = "linear", keepdims: bool = False, *, weights: Any = None,
     ) -> Value:  # fmt: skip
         a, rank_of = as_value(a), _PICKING.get(method) or _INTERPOLATING.get(method)
-        if a.dtype.kind == "c":
+        if is_complex(a):
             raise UnsupportedError(f"{function.__name__} takes real numbers, not {a.dtype}.")
         if rank_of is None or (weights is not None and method != "inverted_cdf"):
             known = [*_PICKING, *_INTERPOLATING] if weights is None else ["inverted_cdf"]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from autograd_lite._core import Op, Value, reduced_shape
+from autograd_lite._core.dtypes import is_exact, is_inexact
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import reductions as ops
@@ -66,7 +67,7 @@ def masked(a: Value, where: Any, fill: Any) -> Value:
 def without_nans(a: Any, fill: Any) -> Value:
     """`a` with `fill` in place of its NaNs."""
     a = as_value(a)
-    return ew.where(ew.isnan(a), fill, a) if a.dtype.kind in "fc" else a
+    return ew.where(ew.isnan(a), fill, a) if is_inexact(a) else a
 
 
 def _typed(value: Any, a: Value) -> Value:
@@ -169,7 +170,7 @@ def _nan_extreme(op: Op, a: Value, axis: Axis, keepdims: bool, initial: Any, whe
     a = as_value(a)
     worst = -np.inf if op is ops.max_ else np.inf
     found = _extreme(op, without_nans(a, worst), axis, keepdims, initial, where)
-    if initial is not None or a.dtype.kind not in "fc":
+    if initial is not None or not is_inexact(a):
         return found
     return ew.where(ops.max_(a == a, axis=as_axes(axis, a.ndim), keepdims=keepdims), found, np.nan)
 
@@ -233,7 +234,7 @@ def nanargmin(
 def accumulator(a: Any, dtype: Any) -> Value:
     """`a` in the type in which NumPy adds it up: small integers widen."""
     a = as_value(a)
-    if dtype is None and a.dtype.kind in "iub":
+    if dtype is None and is_exact(a):
         dtype = np.uint64 if a.dtype.kind == "u" else np.int64
     return as_dtype(a, dtype)
 

@@ -107,7 +107,7 @@ OPS = [
     _op("ndtri", lambda g, out: g * (ew.exp(0.5 * (out * out)) * _ROOT_2PI)),
 ]
 FUNCTIONS: dict[str, Callable[..., Value]] = {
-    **{op.name: op for op in OPS},
+    **{op.name: op for op in OPS if op is not polygamma},
     "erf": special.erf,
     "erfc": special.erfc,
     "expit": ew.sigmoid,

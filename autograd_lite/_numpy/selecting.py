@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_exact
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
@@ -25,7 +26,7 @@ _INTP = np.dtype(np.intp)
 def _as_index(name: str, indices: Any, size: int, mode: str = "raise") -> Value:
     refuse_option(name, "mode", mode, "raise", "wrap", "clip")
     index = as_value(indices)
-    if index.dtype.kind not in "iub" and index.size:
+    if not is_exact(index) and index.size:
         raise IndexError(f"{name}: an index must hold integers, not {index.dtype}")
     index = cast(index, _INTP)
     if mode == "raise":

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from autograd_lite._core import Shape, Value
+from autograd_lite._core.dtypes import is_integer
 from autograd_lite._numpy.reductions import Axis, as_axes, with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
 from autograd_lite._ops import shapes as ops
@@ -209,7 +210,7 @@ def _tile(A: Value, reps: Any) -> Value:
 @composes(np.repeat)
 def _repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
     (a, axis), counts = with_axis(a, axis), values_of(repeats)
-    if counts.size != 1 or counts.dtype.kind not in "iu" or counts.item() < 0:
+    if counts.size != 1 or not is_integer(counts) or counts.item() < 0:
         return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis=axis)
     before, size, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], counts.item()
     spread = stretched(reshaped(a, (*before, size, 1, *after)), (*before, size, count, *after))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._core import Value, reduced_shape
+from autograd_lite._core.dtypes import is_complex, is_integer
 from autograd_lite._numpy import reductions, scipy_special
 from autograd_lite._numpy.elementwise import as_operand
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, axes_last
@@ -128,7 +129,7 @@ def _accumulate(ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> Va
     axis = normalize_axis_index(axis, a.ndim)
     if ufunc in (np.add, np.multiply):
         return (np.cumsum if ufunc is np.add else np.cumprod)(a, axis, a.dtype)
-    if ufunc in (np.maximum, np.minimum) and a.size and a.dtype.kind != "c":
+    if ufunc in (np.maximum, np.minimum) and a.size and not is_complex(a):
         return (scans.cummax if ufunc is np.maximum else scans.cummin)(a, axis=axis)
     if _is_associative(ufunc) or a.shape[axis] == 0:
         return _scan(ufunc, a, axis)
@@ -138,7 +139,7 @@ def _accumulate(ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> Va
 def _reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Value:
     a, starts = _folded(ufunc, a, dtype), values_of(indices)
     size = a.shape[axis := normalize_axis_index(axis, a.ndim)]
-    if starts.ndim != 1 or (starts.size and starts.dtype.kind not in "iu"):
+    if starts.ndim != 1 or (starts.size and not is_integer(starts)):
         raise ShapeError(f"{ufunc.__name__}.reduceat: the indices must be a vector of integers.")
     if ((starts := starts.astype(np.intp)) < 0).any() or (starts >= size).any():
         raise IndexError(f"{ufunc.__name__}.reduceat: an index is out of bounds for size {size}")

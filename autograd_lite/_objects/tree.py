@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -41,11 +41,14 @@ def field_names(record: Any) -> Iterable[str]:
     )
 
 
-def flatten(tree: Any, fields: Fields | None = None) -> tuple[list[Any], Structure]:
+def flatten(
+    tree: Any, fields: Fields | None = None, plain: bool = False
+) -> tuple[list[Any], Structure]:
     """The leaves of `tree` in order, and the structure that `unflatten` needs to rebuild it.
 
     Lists, tuples, named tuples and dicts are containers. Anything else, None included, is a leaf.
     A record is a container too if `fields(record)` names the attributes that are its children.
+    With `plain`, any mapping counts as a dict, and any kind of list or tuple as an ordinary one.
 
     >>> leaves, structure = flatten({"w": [1, 2], "b": None})
     >>> leaves
@@ -54,7 +57,7 @@ def flatten(tree: Any, fields: Fields | None = None) -> tuple[list[Any], Structu
     {'w': ['x', 'y'], 'b': 'z'}
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves, fields)
+    return leaves, _take_apart(tree, leaves, fields, plain)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -97,16 +100,18 @@ def subtrees(structure: Structure, tree: Any) -> list[Any]:
     return [part for child, key in pairs for part in subtrees(child, tree[key])]
 
 
-def _take_apart(tree: Any, leaves: list[Any], fields: Fields | None) -> Structure:
+def _take_apart(tree: Any, leaves: list[Any], fields: Fields | None, plain: bool) -> Structure:
     kind = type(tree)
+    if plain and isinstance(tree, Mapping | list | tuple):
+        kind = dict if isinstance(tree, Mapping) else list if isinstance(tree, list) else tuple
     if kind in (dict, OrderedDict, defaultdict):
-        children = tuple(_take_apart(child, leaves, fields) for child in tree.values())
+        children = tuple([_take_apart(x, leaves, fields, plain) for x in tree.values()])
         return Structure(dict if kind is defaultdict else kind, tuple(tree), children)
     if kind in (list, tuple) or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        return Structure(kind, (), tuple(_take_apart(child, leaves, fields) for child in tree))
+        return Structure(kind, (), tuple([_take_apart(x, leaves, fields, plain) for x in tree]))
     if fields and is_record(kind) and (names := fields(tree)) is not None:
         keys = tuple(names)
-        children = tuple(_take_apart(getattr(tree, key), leaves, fields) for key in keys)
+        children = tuple([_take_apart(getattr(tree, key), leaves, fields, plain) for key in keys])
         static = [(name, getattr(tree, name)) for name in field_names(tree) if name not in keys]
         return Structure(kind, keys, children, tuple(static))
     leaves.append(tree)

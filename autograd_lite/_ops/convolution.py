@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._core import BILINEAR, Op, Shape, Value, dtype_of
+from autograd_lite._core import BILINEAR, Op, Shape, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.batching import as_more_rows, fold, unfold
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite._ops.windows import Pair, Window, overlap_add, windows

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lite._core import Shape, Value, dtype_of
+from autograd_lite._core import Shape, Value
+from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._ops.elementwise import (
     cast,
     imag,
@@ -74,11 +75,11 @@ def require_free_of_choice(name: str, change: Value, scales: Sequence[Value]) ->
 
 def _turned(basis: Value, count: int, phases: bool) -> Value:
     """A turn of the columns after `count` among themselves, and with `phases` of each phase."""
-    size, is_complex = basis.shape[-1], basis.dtype.kind == "c"
-    if size - count < 2 - is_complex and not phases:
+    size, has_phase = basis.shape[-1], is_complex(basis)
+    if size - count < 2 - has_phase and not phases:
         return None
     noise = np.cos(np.arange(1.0, size * size + 1) ** 2).reshape(size, size)  # no pattern to cancel
-    turn = noise - noise.T + (1j * (noise + noise.T) if is_complex else 0)
+    turn = noise - noise.T + (1j * (noise + noise.T) if has_phase else 0)
     turn[:count] = turn[:, :count] = 0
     if phases:
         turn[range(count), range(count)] = 1j * np.sqrt(np.arange(2.0, count + 2))
@@ -91,7 +92,7 @@ def _qr_gauge(out: Value) -> list[Value] | None:
 
 
 def _svd_gauge(out: Value) -> list[Value] | None:
-    count, phases = out[1].shape[-1], out[0].dtype.kind == "c"
+    count, phases = out[1].shape[-1], is_complex(out[0])
     u, v = (_turned(basis, count, phases) for basis in (out[0], adjoint(out[2])))
     return None if u is None and v is None else [u, None, None if v is None else adjoint(v)]
 
@@ -105,7 +106,7 @@ def _essential(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Va
     if basis.shape[-1] == count:
         return basis, g
     first, extra, g_extra = basis[..., :count], basis[..., count:], g[..., count:]
-    if extra.shape[-1] > 1 or basis.dtype.kind == "c":
+    if extra.shape[-1] > 1 or is_complex(basis):
         turn = adjoint(extra) @ g_extra
         require_free_of_choice(name, turn - adjoint(turn), [g_extra])
     return first, g[..., :count] - extra @ (adjoint(g_extra) @ first)
@@ -201,7 +202,7 @@ def _eigh_rule(g: Value, out: Value, upper: bool) -> Value:
     (values, vectors), g_vectors = out, conj(g[1])
     if _unused(g_vectors):
         return _through_eigenvalues(g[0], vectors, upper)
-    if vectors.dtype.kind == "c":
+    if is_complex(vectors):
         size = values.shape[-1]
         anchor = np.arange(size)[:, None] == (size - 1 if upper else 0)
         g_vectors = _with_fixed_phase(vectors, g_vectors, anchor)
@@ -272,7 +273,7 @@ def _svd_rule(g: Value, out: Value) -> Value:
     used, eye = _sizes(gu) + _sizes(gv), identity(u)
     sizes = used * (_row(stop_gradient(s)) + np.finfo(s.dtype).smallest_normal ** 0.5)
     inner = _over_gaps(turn_u * _row(s) + s[..., None] * turn_v, s * s, sizes) + _row(g[1]) * eye
-    if u.dtype.kind == "c":
+    if is_complex(u):
         require_free_of_choice("svd", (turn_u + turn_v) * eye, [gu, gv])
         inner = inner + zero_wins(used, (turn_u - turn_v) * eye / (4 * _row(s)))
     left = u @ inner

@@ -5,13 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from autograd_lite._core import ELEMENTWISE, Op, Value
+from autograd_lite._core.dtypes import is_complex
 
 BROADCAST_SIZE = 2**14  # from this many equal elements, one stands for all
 _PLAIN = (np.ndarray, np.generic)
-
-
-def _is_complex(x: Value) -> bool:
-    return x.dtype.kind == "c"
 
 
 add = Op("add", np.add, ELEMENTWISE, [lambda g: g, lambda g: g], formula="{a} + {b}")
@@ -96,7 +93,7 @@ relu = Op("relu", lambda x: np.maximum(x, 0), ELEMENTWISE, [lambda g, out: _only
 
 
 def _sign_rule(g: Value, x: Value, out: Value) -> Value:
-    if not _is_complex(x):
+    if not is_complex(x):
         return zero_gradient(g)
     # Only the phase moves: d(out) = 1j * out * imag(dx / x).
     return where(x == 0, 0, 1j * imag(g * out) / where(x == 0, 1, x))
@@ -107,7 +104,7 @@ absolute = Op(
     "abs",
     np.absolute,
     ELEMENTWISE,
-    [lambda g, x: g * (conjugate(sign(x)) if _is_complex(x) else sign(x))],
+    [lambda g, x: g * (conjugate(sign(x)) if is_complex(x) else sign(x))],
 )
 
 
@@ -146,10 +143,10 @@ where = Op(
 )
 
 astype = Op("astype", lambda x, dtype: np.asarray(x).astype(dtype), ELEMENTWISE, [lambda g: g])
-stop_gradient = Op("stop_gradient", lambda x: x, ELEMENTWISE, formula="{x}")
+stop_gradient = Op("stop_gradient", lambda x: x, ELEMENTWISE, formula="{x}", moves_only=True)
 conjugate = Op("conj", np.conjugate, ELEMENTWISE, [lambda g: conjugate(g)])
-real = Op("real", np.real, ELEMENTWISE, [lambda g: g])
-imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j])
+real = Op("real", np.real, ELEMENTWISE, [lambda g: g], moves_only=True)
+imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j], moves_only=True)
 
 
 def unless_zero(g: Value, product: Value) -> Value:
@@ -216,19 +213,20 @@ def _require(x: Value, ok: Value, error: Callable[[np.ndarray], Exception]) -> V
 # `error(the offending values)`. Unlike an `if`, it also works inside `compile` and `vmap`.
 require = Op(
     "require", _require, ELEMENTWISE, [lambda g: g, None], operands="x ok", formula="{x}",
-    batch=lambda x, ok, error: require(x, ok, error=error), effectful=True,
+    batch=lambda x, ok, error: require(x, ok, error=error),
+    effectful=True, may_raise=True, moves_only=True,
 )  # fmt: skip
 
 # The values of `value` with the derivative of `x`, which has the same shape: an unrecorded write.
 overwrite = Op(
     "overwrite", lambda x, value: value, ELEMENTWISE, [lambda g: g, None], operands="x value",
-    formula="{value}", batch=lambda x, value: overwrite(x, value), composite=True,
+    formula="{value}", batch=lambda x, value: overwrite(x, value), composite=True, moves_only=True,
 )  # fmt: skip
 
 
 def cast(x: Value, dtype: np.dtype) -> Value:
     """`x` as `dtype`, keeping the real part if that is a real type."""
     have = x.dtype
-    if have.kind == "c" and dtype.kind != "c":
+    if is_complex(have) and not is_complex(dtype):
         return cast(real(x), dtype)
     return x if have == dtype else astype(x, dtype=dtype)

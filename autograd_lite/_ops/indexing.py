@@ -159,6 +159,7 @@ take = Op(
     infer=lambda x, index, axis: (x.shape[:axis] + index.shape + x.shape[axis + 1 :], x.dtype),
     batch_shared=_batch_take,
     accumulate=_add_at,
+    may_raise=True,
 )
 
 
@@ -191,6 +192,7 @@ scatter_add = Op(
     batch_shared=lambda mapped, x, index, axis, size: (
         None if mapped[1] else scatter_add(x, index, axis=axis + 1, size=size)
     ),
+    may_raise=True,
 )
 
 
@@ -224,6 +226,7 @@ take_along = Op(
     [lambda g, index, axis, x_shape: add_along(g, index, axis=axis, size=x_shape[axis]), None],
     operands="x index",
     infer=lambda x, index, axis: (index.shape, x.dtype),
+    may_raise=True,
 )
 add_along = Op(
     "add_along",
@@ -232,6 +235,7 @@ add_along = Op(
     [lambda g, index, axis: take_along(g, index, axis=axis), None],
     operands="x index",
     infer=lambda x, index, axis, size: ((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype),
+    may_raise=True,
 )
 
 
@@ -263,7 +267,5 @@ put = Op(
     operands="x index value",
     infer=lambda x, index, value, axis: (x.shape, x.dtype),
     batch=_batch_put,
+    may_raise=True,
 )
-
-INDEXED = (take, put, scatter_add, take_along, add_along)
-"""The primitives that raise if an index is out of bounds."""

@@ -4,17 +4,8 @@ import math
 
 import numpy as np
 
-from autograd_lite._core import (
-    BILINEAR,
-    ELEMENTWISE,
-    GENERAL,
-    LINEAR,
-    Axes,
-    Op,
-    Shape,
-    Value,
-    shape_of,
-)
+from autograd_lite._core import BILINEAR, ELEMENTWISE, LINEAR, Axes, Op, Shape, Value, shape_of
+from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
 from autograd_lite._ops.mathematics import expm1
 from autograd_lite._ops.products import as_rows, matmul
@@ -43,11 +34,12 @@ linear = Op(
     composite=True,
 )
 affine = Op(
-    "linear",
+    "affine",
     lambda x, w, b: _times(x, w.T) + b,
     GENERAL,
     [*_LINEAR_RULES, lambda g: g],
     operands="x w b",
+    label="linear",
     formula="{x} @ {w}.T + {b}",
     composite=True,
 )
@@ -219,11 +211,12 @@ def _counted(labels: Value, dtype: np.dtype) -> Value:
 
 # The mean of those losses over the rows whose label is not negative.
 labelled_mean = Op(
-    "mean",
+    "labelled_mean",
     lambda x, labels: x.sum() / _counted(labels, x.dtype),
     LINEAR,
     [lambda g, labels: g / _counted(labels, g.dtype), None],
     operands="x labels",
+    label="mean",
     composite=True,
 )
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import GENERAL, Op, Shape, Value, dtype_of
+from autograd_lite._core import Op, Shape, Value
+from autograd_lite._core.dtypes import dtype_of, is_complex
+from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import conjugate, imag
 from autograd_lite._ops.scans import like_operand, product_of_others
 
@@ -19,7 +21,7 @@ def stacked(name: str, forward: Callable[..., Value], *rules: Any, **details: An
 
 def conj(x: Value) -> Value:
     """The complex conjugate, at no cost for a real value."""
-    return conjugate(x) if x.dtype.kind == "c" else x
+    return conjugate(x) if is_complex(x) else x
 
 
 def adjoint(x: Value) -> Value:
@@ -63,7 +65,7 @@ def _lower_inverse(x: np.ndarray) -> np.ndarray:
 
 
 inv = stacked("inv", np.linalg.inv, _inv_rule, infer=like_operand)
-lower_inv = stacked("inv", _lower_inverse, _inv_rule, infer=like_operand)  # of a lower triangle
+lower_inv = stacked("lower_inv", _lower_inverse, _inv_rule, infer=like_operand, label="inv")
 
 
 def _solve_backward(g: Value, a: Value, out: Value, wanted: list[bool]) -> list[Value]:
@@ -163,7 +165,7 @@ cofactor_change = stacked(
 
 
 def _slogdet_rule(g: Value, x: Value, out: Value) -> Value:
-    weight = g[1] + 1j * imag(g[0] * out[0]) if x.dtype.kind == "c" else g[1]
+    weight = g[1] + 1j * imag(g[0] * out[0]) if is_complex(x) else g[1]
     return _scalars(weight) * inv(x).mT
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lite._core import ELEMENTWISE, Op, Value, dtype_of
+from autograd_lite._core import ELEMENTWISE, Op, Value
+from autograd_lite._core.dtypes import dtype_of, is_inexact
 from autograd_lite._ops.elementwise import (
     exp,
     isnan,
@@ -148,4 +149,4 @@ def floating_dtype(*values: Value) -> np.dtype:
     """The dtype that the values promote to, or float64 in place of an integer type."""
     dtype = getattr(values[0], "dtype", None) if len(values) == 1 else None
     dtype = dtype_of(*values) if dtype is None else dtype
-    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+    return dtype if is_inexact(dtype) else np.dtype(np.float64)

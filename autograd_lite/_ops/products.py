@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from autograd_lite._core import BILINEAR, Op, Shape, Value, dtype_of
+from autograd_lite._core import BILINEAR, Op, Shape, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.batching import align
 from autograd_lite._ops.shapes import stack
 
@@ -89,20 +90,22 @@ def _vector_rule(g: Value, a: Value) -> Value:
 
 # Each is one node in place of four. In the first `b` is a vector, and `a` has any number of axes.
 matvec = Op(
-    "matmul",
+    "matvec",
     _matvec,
     BILINEAR,
     [lambda g, b: _outer(g, b) if g.ndim else g * b, _vector_rule],
     formula="{a} @ {b}",
+    label="matmul",
     hint=matmul_hint,
     composite=True,
 )
 vecmat = Op(
-    "matmul",
+    "vecmat",
     lambda a, b: matmul(a[None], b)[0],
     BILINEAR,
     [lambda g, b: matvec(b, g), lambda g, a: _outer(a, g)],
     formula="{a} @ {b}",
+    label="matmul",
     hint=matmul_hint,
     composite=True,
 )

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import GENERAL, REDUCTION, Op, Shape, Value
+from autograd_lite._core import REDUCTION, Op, Shape, Value
+from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import cast, isnan, where
 from autograd_lite._ops.shapes import broadcast_to
 

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from autograd_lite._core import GENERAL, LINEAR, REDUCTION, Axes, Op, Shape, Value
+from autograd_lite._core import LINEAR, REDUCTION, Axes, Op, Shape, Value
+from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import absolute, cast, divide, isnan, where
 from autograd_lite._ops.indexing import add_along, along, set_slice
 from autograd_lite._ops.shapes import inverse_permutation, pad_with

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from autograd_lite._core import LINEAR, Op, Options, Shape, Value, dtype_of
+from autograd_lite._core import LINEAR, Op, Options, Shape, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.batching import align
 from autograd_lite._ops.indexing import Key, along, set_slice, unslice
 
@@ -34,6 +35,7 @@ reshape = Op(
     batch=_batch_reshape,
     hint=_reshape_hint,
     view=True,
+    moves_only=True,
 )
 
 
@@ -51,6 +53,7 @@ transpose = Op(
     formula="{x}.transpose({axes})",
     batch=lambda x, axes: transpose(x, axes=(0, *[axis + 1 for axis in axes])),
     view=True,
+    moves_only=True,
 )
 
 
@@ -138,6 +141,7 @@ split = Op(
     composite=True,
     multiple=True,
     view=True,
+    moves_only=True,
 )
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from autograd_lite._core import BILINEAR, LINEAR, Op, Shape, Value, dtype_of
+from autograd_lite._core import BILINEAR, LINEAR, Op, Shape, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.elementwise import conjugate
 
 # The `norm` that scales the opposite transform by the same factor.

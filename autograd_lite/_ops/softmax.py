@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from autograd_lite._core import GENERAL, REDUCTION, Axes, Op, Value, reduced_shape
+from autograd_lite._core import REDUCTION, Axes, Op, Value, reduced_shape
+from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import exp, log, stop_gradient, where
 from autograd_lite._ops.reductions import max_, sum_
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autograd_lite._core import ELEMENTWISE, Op, Value
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._ops.elementwise import absolute, cast, exp, minimum, tanh, where
 from autograd_lite._ops.mathematics import floating_dtype, floor
 from autograd_lite.errors import UnsupportedError
@@ -51,7 +52,7 @@ def horner(coefficients: Sequence[float], x: Value) -> Value:
 def _working(name: str, x: Value) -> Value:
     """`x` as float32 or float64."""
     dtype = floating_dtype(x)
-    if dtype.kind == "c":
+    if is_complex(dtype):
         raise UnsupportedError(f"{name} takes real numbers, not {dtype}.")
     return cast(x if hasattr(x, "dtype") else np.asarray(x), np.promote_types(dtype, np.float32))
 

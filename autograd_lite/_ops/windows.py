@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from autograd_lite._core import GENERAL, LINEAR, Op, Shape, Value
+from autograd_lite._core import LINEAR, Op, Shape, Value
+from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.batching import as_more_rows
 from autograd_lite._ops.elementwise import isnan, maximum, where
 from autograd_lite._ops.indexing import Key

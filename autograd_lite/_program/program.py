@@ -1,27 +1,24 @@
-"""`Program`: a straight list of primitives over variables of known shape and dtype."""
+"""`Program`: a straight list of primitives over variables of known shape and dtype.
+
+An instruction's option may be a program of its own, as the body of a `checkpoint` is.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import (
-    ELEMENTWISE,
-    REDUCTION,
-    Op,
-    Options,
-    Shape,
-    Value,
-    reduced_shape,
-    shape_of,
-)
+from autograd_lite._core import Op, Options, Shape, Value
 from autograd_lite._objects.source import SourceLine
 
-_PYTHON_ARITHMETIC = ("add", "subtract", "multiply", "divide", "power", "negative", "abs")
+_SELF_DESCRIBING = (int, float, complex, str, slice, type(None), np.generic, np.dtype)
+Apply = Callable[[Op, list[Value], Options], Value]
 
 
 class Var:
@@ -44,7 +41,12 @@ class Var:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return "float" if self.weak else f"{self.dtype}{list(self.shape)}"
+
+
+def _with_numpy(op: Op, arrays: list[Value], options: Options) -> Value:
+    out = op.forward(*arrays, **options)
+    return tuple(map(np.asarray, out)) if op.multiple else np.asarray(out)
 
 
 @dataclass(eq=False, slots=True)
@@ -65,12 +67,13 @@ class Instruction:
         """The operands that are not constants."""
         return [operand for operand in self.operands if type(operand) is Var]
 
-    def run(self, values: dict[Var, Value]) -> None:
-        """Compute with NumPy, reading operands from `values` and adding the outputs to it."""
-        arrays = [values[x] if type(x) is Var else x for x in self.operands]
-        out = self.op.forward(*arrays, **self.options)
-        for var, array in zip(self.outputs, out if self.op.multiple else [out], strict=True):
-            values[var] = float(array) if var.weak else np.asarray(array)
+    def run(self, values: dict[Var, Value], apply: Apply = _with_numpy) -> None:
+        """Read the operands from `values`, and add the outputs to it."""
+        out = apply(
+            self.op, [values[x] if type(x) is Var else x for x in self.operands], self.options
+        )
+        for var, value in zip(self.outputs, out if self.op.multiple else [out], strict=True):
+            values[var] = float(value) if var.weak else value
 
 
 @dataclass(eq=False)
@@ -81,49 +84,82 @@ class Program:
     instructions: list[Instruction] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
 
-    def run(self, arrays: Iterable[Value]) -> list[Value]:
-        """Compute the outputs with NumPy."""
-        values = dict(zip(self.inputs, arrays, strict=True))
-        for instruction in self.instructions:
-            instruction.run(values)
+    def run(self, arguments: Iterable[Value], apply: Apply = _with_numpy) -> list[Value]:
+        """Interpret it. An array is dropped after its last use."""
+        values = dict(zip(self.inputs, arguments, strict=True))
+        last_use: dict[int, Any] = {
+            id(x): step for step in self.instructions for x in step.operands
+        }
+        last_use |= dict.fromkeys(map(id, self.outputs))
+        for step in self.instructions:
+            step.run(values, apply)
+            for x in step.operands:
+                if last_use[id(x)] is step and type(x) is Var:
+                    values.pop(x, None)
         return [values[x] if type(x) is Var else x for x in self.outputs]
 
+    def uses(self) -> Counter[Var]:
+        """How often each variable is an operand or an output."""
+        operands = [x for step in self.instructions for x in step.operands]
+        return Counter([x for x in (*operands, *self.outputs) if type(x) is Var])
 
-def infer(op: Op, operands: Sequence[Any], options: Options) -> list[Var] | None:
-    """Variables for an operation's outputs, or None if only running it can tell their shapes."""
-    if op.view:
-        x = operands[0]
-        hollow = np.ndarray(x.shape, x.dtype, np.empty(1, x.dtype), 0, (0,) * x.ndim)
-        out = op.run([hollow], options)
-        return [Var(part.shape, x.dtype) for part in (out if op.multiple else [out])]
-    if op.infer:
-        op.check_shapes(operands, options)
-        found = op.infer(*operands, **options)
-        return [Var(shape, np.dtype(dtype)) for shape, dtype in (found if op.multiple else [found])]
-    if op.multiple or op.family not in (ELEMENTWISE, REDUCTION):
-        return None
-    if op.family is REDUCTION:
-        op.check_shapes(operands, options)
-        shape = reduced_shape(operands[0].shape, options["axis"], options["keepdims"])
-    elif len(shapes := {shape_of(x) for x in operands} - {()}) > 1:
-        op.check_shapes(operands, options)
-        shape = np.broadcast_shapes(*shapes)
-    else:
-        shape = shapes.pop() if shapes else ()
-    with np.errstate(all="ignore"):
-        dtype = np.result_type(op.forward(*map(_sample, operands), **options))
-    weak = dtype == np.float64 and op.name in _PYTHON_ARITHMETIC and all(map(_is_weak, operands))
-    return [Var(shape, dtype, weak)]
+    def without_dead_code(self, effects: bool = True) -> Program:
+        """Drop the instructions that no output needs; with `effects`, not those that act or raise.
+
+        A variable that is among the inputs needs no instruction.
+        """
+        given, kept = set(self.inputs), []
+        live = {x for x in self.outputs if type(x) is Var} - given
+        for step in reversed(self.instructions):
+            matters = effects and (step.op.effectful or step.op.may_raise)
+            if matters or not live.isdisjoint(step.outputs):
+                live.update([x for x in step.operands if type(x) is Var and x not in given])
+                kept.append(step)
+        return Program(self.inputs, kept[::-1], self.outputs)
+
+    def __str__(self) -> str:
+        return "\n    ".join(self.lines())
+
+    def structural_hash(self, identify: Callable[[Any], Any] = id) -> str:
+        """Equal for programs with the same operations, wiring, types, options and constants.
+
+        `identify` tells apart the objects that have no value, such as primitives and functions.
+        """
+        return hashlib.sha256("\n".join(self.lines(identify)).encode()).hexdigest()
+
+    def lines(self, identify: Callable[[Any], Any] | None = None) -> Iterator[str]:
+        """The inputs, each instruction and the outputs. With `identify`, nothing is left out."""
+        names: dict[Var, str] = {}
+
+        def define(variables: Sequence[Var]) -> str:
+            for var in variables:
+                names[var] = f"%{len(names)}"
+            return ", ".join([f"{names[var]}: {var}" for var in variables])
+
+        def text(x: Any) -> str:
+            return names[x] if type(x) is Var else _literal(x, identify)
+
+        yield f"program({define(self.inputs)}):"
+        for step in self.instructions:
+            options = [f"{key}={text(value)}" for key, value in step.options.items()]
+            arguments = ", ".join([*map(text, step.operands), *options])
+            yield f"{define(step.outputs)} = {text(step.op)}({arguments})"
+        yield f"return {', '.join(map(text, self.outputs))}"
 
 
-def _is_weak(operand: Any) -> bool:
-    return operand.weak if type(operand) is Var else type(operand) in (bool, int, float)
-
-
-def _sample(operand: Any) -> Value:
-    """One element that promotes as `operand` does."""
-    if type(operand) is Var and operand.weak:
-        return 1.0
-    if isinstance(operand, Var | np.ndarray):
-        return np.ones((1,) * operand.ndim, operand.dtype)
-    return operand
+def _literal(x: Any, identify: Callable[[Any], Any] | None) -> str:
+    if isinstance(x, _SELF_DESCRIBING):
+        return repr(x)
+    if isinstance(x, tuple | list):
+        return f"({', '.join([_literal(item, identify) for item in x])}{',' * (len(x) == 1)})"
+    if isinstance(x, Program):
+        return "\n        ".join(["{", *x.lines(identify)]) + "\n    }"
+    if isinstance(x, np.ndarray) and not x.dtype.hasobject:
+        kind = f"{x.dtype}{list(x.shape)}"
+        if identify is None:
+            return f"{kind}({x.tolist() if x.size <= 4 else '...'})"
+        # A long double is padded with whatever was in memory.
+        content = repr(x.tolist()).encode() if x.dtype.char in "gG" else x.tobytes()
+        return f"{kind}({hashlib.sha256(content).hexdigest()})"
+    name = x.name if isinstance(x, Op) else f"<{type(x).__name__}>"
+    return f"{name}@{identify(x)}" if identify else name

@@ -14,8 +14,10 @@ import numpy as np
 
 from autograd_lite._core import TAPE, Op, Options, Trace, Value, mode
 from autograd_lite._objects.source import user_line
+from autograd_lite._objects.tree import flatten
 from autograd_lite._ops.elementwise import astype
-from autograd_lite._program.program import Instruction, Program, Var, infer
+from autograd_lite._program.builder import Builder, infer
+from autograd_lite._program.program import Program, Var
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.mutability import mutable, mutable_like
@@ -55,7 +57,8 @@ class Recorder(Trace):
     def __init__(self, expand: bool = True) -> None:
         super().__init__(level=-1)
         self.expand = expand
-        self.program = Program()
+        self.builder = Builder()
+        self.program = self.builder.program
         self.captures: dict[int, Capture] = {}  # by the id of the tensor
         self.settings: set[Callable[[], Any]] = set()  # each reads something that it depends on
         self._by_shadow: dict[int, Capture] = {}
@@ -91,11 +94,8 @@ class Recorder(Trace):
         value = self.operand(scalar)
         if type(value) is not Var:
             return float(value)
-        out = Var((), value.dtype, weak=True)
-        self.program.instructions.append(
-            Instruction(astype, [value], {"dtype": out.dtype}, [out], user_line())
-        )
-        return self.tensor(out)
+        self.builder.line, weak = user_line(), Var((), value.dtype, weak=True)
+        return self.tensor(*self.builder.add(astype, [value], {"dtype": value.dtype}, [weak]))
 
     def shadow(self, tensor: Tensor, follow_view: bool = True) -> Tensor:
         """The cell that takes the place of a tensor from outside."""
@@ -147,8 +147,8 @@ class Recorder(Trace):
                 "unrolled. Compile the body of the loop instead."
             )
         outputs = infer(op, operands, options) or self._try_out(op, operands, options)
-        self.program.instructions.append(Instruction(op, operands, options, outputs, user_line()))
-        return outputs
+        self.builder.line = user_line()
+        return self.builder.add(op, operands, options, outputs)
 
     def _try_out(self, op: Op, operands: list[Any], options: Options) -> list[Var]:
         """Learn the outputs' shapes by running the operation on the example inputs."""
@@ -194,3 +194,18 @@ class Recorder(Trace):
                 "Make the target a Tensor, or write x = x + y."
             )
         set_data(tensor, self.operand(fresh))
+
+
+def trace(f: Callable[..., Any], *arguments: Value) -> Program:
+    """What `f` does to arrays like these. Tensors that it closes over become further inputs.
+
+    >>> print(trace(lambda x: np.sum(x * 2), np.ones(3)))
+    program(%0: float64[3]):
+        %1: float64[3] = multiply(%0, 2)
+        %2: float64[] = sum(%1, axis=(0,), keepdims=False)
+        return %2
+    """
+    recorder = Recorder()
+    with recorder.active():
+        results = flatten(f(*[recorder.input(x) for x in arguments]))[0]
+        return recorder.builder.finish(map(recorder.operand, results))

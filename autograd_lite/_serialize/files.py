@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from autograd_lite._functions import randomness
+from autograd_lite._objects.tree import Structure, flatten
 from autograd_lite._serialize import atomic, shards, tensor_file
 from autograd_lite._tensor.tensor import Tensor, as_array, as_tensor, wrap
 from autograd_lite.errors import CheckpointError
@@ -37,27 +38,28 @@ def set_rng_state(state: Any) -> None:
     randomness.state.assign(state)
 
 
-def _flatten(value: Any, path: tuple[Any, ...], arrays: dict[str, np.ndarray]) -> Any:
-    """`value` in JSON's types, with its arrays moved to `arrays`."""
-    name = ".".join(map(str, path))
+def _described(
+    structure: Structure,
+    leaves: Iterator[Any],
+    path: tuple[Any, ...],
+    arrays: dict[str, np.ndarray],
+) -> Any:
+    """A tree in JSON's types, with its arrays moved to `arrays`."""
+    name, (kind, keys, children, _) = ".".join(map(str, path)), structure
     if len(path) > MAX_DEPTH:
-        raise CheckpointError(
-            f"save: the state contains itself, or is over {MAX_DEPTH} levels deep."
-        )
+        raise RecursionError
+    if kind is not None:
+        steps = [_key(key, name) for key in keys] or range(len(children))
+        pairs = zip(steps, children, strict=True)
+        items = [(key, _described(child, leaves, (*path, key), arrays)) for key, child in pairs]
+        values = [value for _, value in items]
+        return {"dict": items} if kind is dict else {"tuple": values} if kind is tuple else values
+    value = next(leaves)
     if isinstance(value, Tensor | np.ndarray):
         while name in arrays or name == "__metadata__":  # {"a.b": x, "a": {"b": y}}
             name += "'"
         arrays[name] = value._array() if isinstance(value, Tensor) else as_array(value)
         return {"tensor": name}
-    if isinstance(value, Mapping):
-        return {
-            "dict": [
-                [_key(key, name), _flatten(x, (*path, key), arrays)] for key, x in value.items()
-            ]
-        }
-    if isinstance(value, list | tuple):
-        items = [_flatten(x, (*path, i), arrays) for i, x in enumerate(value)]
-        return {"tuple": items} if isinstance(value, tuple) else items
     value = value.item() if isinstance(value, np.generic) else value
     if not isinstance(value, int | float | str | None):
         raise CheckpointError(
@@ -110,7 +112,13 @@ def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
     if target.exists() and not target.is_file():
         raise CheckpointError(f"save: {path} is not an ordinary file. Give the name of one.")
     arrays: dict[str, np.ndarray] = {}
-    structure = json.dumps(_flatten(state, (), arrays))
+    try:
+        leaves, outline = flatten(state, plain=True)
+        structure = json.dumps(_described(outline, iter(leaves), (), arrays))
+    except RecursionError:
+        raise CheckpointError(
+            f"save: the state contains itself, or is over {MAX_DEPTH} levels deep."
+        ) from None
     with atomic.replacing(target) as file:
         tensor_file.write(file, arrays, {_VERSION_KEY: str(VERSION), _STRUCTURE_KEY: structure})
 

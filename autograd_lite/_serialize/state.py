@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._objects.tree import flatten, unflatten
 from autograd_lite._tensor.mutability import read_only
 from autograd_lite._tensor.tensor import Tensor, as_array
 from autograd_lite.errors import CheckpointError
@@ -22,13 +23,14 @@ def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
 
 def copied(value: Any, writable: bool = True) -> Any:
     """Nested state as it is now: later changes to either do not reach the other."""
-    if isinstance(value, Tensor):
-        return Tensor(value.detach()) if writable else read_only(value)
-    if isinstance(value, dict):
-        return {key: copied(item, writable) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(copied(item, writable) for item in value)
-    return copy.copy(value) if isinstance(value, np.ndarray | set | deque) else value
+
+    def copy_of(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return Tensor(leaf.detach()) if writable else read_only(leaf)
+        return copy.copy(leaf) if isinstance(leaf, np.ndarray | set | deque | dict) else leaf
+
+    leaves, structure = flatten(value)
+    return unflatten(structure, map(copy_of, leaves))
 
 
 def restore_tensors(

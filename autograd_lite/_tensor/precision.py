@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._ops.elementwise import astype, cast
 from autograd_lite._tensor.overrides import F
 
@@ -40,9 +41,7 @@ def in_float32(*others: str) -> Callable[[F], F]:
             given = {
                 name: call.arguments[name] for name in (first, *others) & call.arguments.keys()
             }
-            types = [
-                x.dtype for x in given.values() if hasattr(x, "dtype") and x.dtype.kind in "fc"
-            ]
+            types = [x.dtype for x in given.values() if hasattr(x, "dtype") and is_inexact(x)]
             call.arguments.update({name: widened(x) for name, x in given.items()})
             return cast(function(*call.args, **call.kwargs), np.result_type(*types))
 

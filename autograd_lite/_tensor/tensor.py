@@ -12,6 +12,7 @@ from numpy import ndarray
 from numpy.typing import DTypeLike
 
 from autograd_lite._core import TAPE, BaseTensor, Trace, Value, mode, next_level, snapshot
+from autograd_lite._core.dtypes import is_exact, is_inexact, is_integer, is_number
 from autograd_lite._ops.elementwise import astype, cast, stop_gradient
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import Constant, LabelledNode
@@ -62,7 +63,7 @@ class Tensor(ArrayMethods):
         else:
             array = as_array(data, dtype).copy(order="K")
             typed = dtype is not None or isinstance(data, ndarray | np.generic)
-            if requires_grad and not typed and array.dtype.kind in "iub":
+            if requires_grad and not typed and is_exact(array):
                 array = array.astype(np.float64)
             data = wrap(array)
         self._data, self._trace, self._layout = data._data, data._trace, None
@@ -167,7 +168,7 @@ class Tensor(ArrayMethods):
         return round(self.item(), digits)
 
     def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.ndim:
+        if not is_integer(self.dtype) or self.ndim:
             raise UnsupportedError("only a 0-d integer tensor can stand for a Python integer")
         return int(self.item())
 
@@ -231,7 +232,7 @@ class Tensor(ArrayMethods):
                 "requires_grad can be changed only on a leaf outside any transform. "
                 "Use t.detach() to take a computed tensor out of the graph."
             )
-        if wanted and cell.dtype.kind not in "fc":
+        if wanted and not is_inexact(cell):
             raise GradientError(
                 f"a {cell.dtype} tensor cannot have a gradient. Use a float type, "
                 "such as Tensor(data, requires_grad=True, dtype=float)."
@@ -294,7 +295,7 @@ class Tensor(ArrayMethods):
                 "a single element, as x[i] gives, is a copy, so this write would not reach x. "
                 "Write x[i] = value or x.data[i] = value, or use ag.array(x[i])."
             )
-        if self.dtype.kind not in "fc" and isinstance(value, Tensor):
+        if not is_inexact(self.dtype) and isinstance(value, Tensor):
             value._refuse_to_drop_gradient(f"Writing into a {self.dtype} tensor", "a float target")
         self._write(OVERRIDES[operator.setitem](self, key, value, slice_writer(self._current())))
 
@@ -346,7 +347,7 @@ def as_array(data: Any, dtype: DTypeLike | None = None) -> ndarray:
     if hasattr(data, "mask") and isinstance(data, ndarray):
         raise UnsupportedError("a masked array would lose its mask. Pass array.filled(value).")
     array = np.asarray(data, None if data is None else dtype)  # NumPy would turn None into NaN
-    if array.dtype.kind not in "fciub":
+    if not is_number(array):
         raise UnsupportedError(
             f"expected numbers, but got {type(data).__name__} of dtype {array.dtype}."
         )

@@ -4,6 +4,7 @@ The link is a path of operations from a root tensor. Reading a view replays the 
 version has changed; writing to it builds the root's new value along the same path.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,14 +72,14 @@ class ViewLink(NamedTuple):
             root = op(root, **options)
         return root
 
-    def embed(self, root: Value, value: Value) -> Value:
+    def embed(self, root: Value, value: Value, set_root_slice: Callable[..., Value]) -> Value:
         """The root's value once the view holds `value`."""
         steps, bases = self.steps(), [root]
         for op, options in steps[:-1]:
             bases.append(op(bases[-1], **options))
         for (op, options), base in zip(reversed(steps), reversed(bases), strict=False):
             if op is slice_:
-                value = set_slice(base, value, **options)
+                value = (set_root_slice if base is root else set_slice)(base, value, **options)
             elif op is reshape:
                 value = reshape(value, shape=base.shape)
             elif op is transpose:
@@ -89,7 +90,7 @@ class ViewLink(NamedTuple):
                 value = where(mask, on_diagonal(value, shape=shape, **options), base)
             else:
                 raise UnsupportedError(
-                    f"the result of {op.name} is read-only, as in NumPy. Write to a .copy() of it."
+                    f"the result of {op.label} is read-only, as in NumPy. Write to a .copy() of it."
                 )
         return value
 

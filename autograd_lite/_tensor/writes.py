@@ -43,7 +43,8 @@ def _write_to_root(view: ViewLink, fresh: Any) -> None:
     with mode.setting(no_grad_level=max(view.no_grad_level, mode.no_grad_level)):
         if view.no_grad_level >= 0:
             fresh = astype(fresh, dtype=fresh.dtype)  # a copy, which the paused traces do not track
-        view.root._write(view.embed(view.root, fresh))
+        root = view.root._current()
+        root._write(view.embed(root, fresh, slice_writer(root)))
 
 
 def _keep_derivatives(cell: Any, fresh: Any) -> bool:

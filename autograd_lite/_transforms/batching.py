@@ -129,7 +129,7 @@ class Batch(Trace):
                 stacks = [x.detach() if isinstance(x, Tensor) else x for x in stacks]
             return stacks if op.multiple else stacks[0]
         raise TraceError(
-            f"{user_line()}\nvmap cannot batch {op.name}, which has no batch rule. "
+            f"{user_line()}\nvmap cannot batch {op.label}, which has no batch rule. "
             "Write it with NumPy functions on tensors, or loop over the examples."
         )
 

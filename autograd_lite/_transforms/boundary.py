@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from autograd_lite._core import TAPE, Op, Options, Trace, Value, mode, snapshot
+from autograd_lite._core.dtypes import is_complex, is_inexact, is_number
 from autograd_lite._objects.tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._program.program import Var
@@ -95,7 +96,7 @@ def running(trace: T) -> Iterator[T]:
 def is_numeric(leaf: Any) -> bool:
     """Whether a leaf is a tensor, a number or an array of numbers."""
     if isinstance(leaf, np.ndarray | np.generic):
-        return leaf.dtype.kind in "fciub"
+        return is_number(leaf)
     return isinstance(leaf, Tensor | int | float | complex)
 
 
@@ -129,7 +130,7 @@ def enter_primal(name: str, leaf: Any) -> Value:
             "tensors, in containers or dataclasses if you like, and leave the rest out of argnums."
         )
     value = enter(float(leaf) if type(leaf) is int else leaf)
-    if value.dtype.kind not in "fc":
+    if not is_inexact(value):
         raise GradientError(
             f"{name}: cannot differentiate with respect to {value.dtype} values. "
             "Use a float type, such as x.astype(float)."
@@ -145,13 +146,13 @@ def enter_like(what: str, tree: Any, structure: Structure, models: Sequence[Valu
         raise ShapeError(f"{what} is nested differently from its values: {mismatch}.") from None
     values: list[Value] = []
     for leaf, model in zip(leaves, models, strict=True):
-        if leaf is None or model is None or model.dtype.kind not in "fc":
+        if leaf is None or model is None or not is_inexact(model):
             values.append(None)
             continue
         value = enter(leaf)
         if value.shape != model.shape:
             raise ShapeError(f"{what} has shape {value.shape}, but must have {model.shape}.")
-        if value.dtype.kind == "c" and model.dtype.kind != "c":
+        if is_complex(value) and not is_complex(model):
             raise GradientError(f"{what} is complex, but belongs to a {model.dtype} value.")
         values.append(cast(value, model.dtype))
     return values

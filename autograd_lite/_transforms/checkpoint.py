@@ -7,17 +7,20 @@ effects happen once, and random numbers are the same in the replay.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from autograd_lite._core import Op, Options, Trace, Value, conjugated, mode, snapshot
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._objects.source import user_line
 from autograd_lite._objects.tree import flatten, unflatten
 from autograd_lite._ops.elementwise import require
-from autograd_lite._program.program import Instruction, Var
+from autograd_lite._program.builder import Builder
+from autograd_lite._program.program import Program, Var
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.mutability import ARRAY, is_scalar
 from autograd_lite._tensor.tensor import Tensor, wrap
@@ -37,63 +40,54 @@ from autograd_lite._transforms.boundary import (
 from autograd_lite._transforms.reverse import Linearization
 from autograd_lite.errors import TraceError
 
+Maps = tuple[tuple[int, tuple[bool, ...]], ...]
+"""For each `vmap` around a body, outermost first: the batch size, and which inputs are mapped."""
 
-class Replay(NamedTuple):
-    """Logged operations, as a function from a list of values to a list of values."""
 
-    inputs: tuple[Var, ...]
-    instructions: tuple[Instruction, ...]
-    outputs: tuple[Var, ...]
-
-    def __call__(self, arguments: Sequence[Value]) -> list[Value]:
-        values = dict(zip(self.inputs, arguments, strict=True))
-        last_reader = {x: step for step in self.instructions for x in step.variables()}
-        for step in self.instructions:
-            operands = [values[x] if type(x) is Var else x for x in step.operands]
-            out = run(step.op, operands, step.options)
-            values.update(zip(step.outputs, out if step.op.multiple else [out], strict=True))
-            for x in step.variables():
-                if last_reader[x] is step and x not in self.outputs:
-                    values.pop(x, None)
-        return [values[x] for x in self.outputs]
+def replay(body: Program, maps: Maps, inputs: Sequence[Value]) -> list[Value]:
+    """Apply the logged operations again, to values of any level."""
+    if not maps:
+        return body.run(inputs, run)
+    size, mapped = maps[0]
+    return map_leaves(functools.partial(replay, body, maps[1:]), size, inputs, list(mapped))
 
 
 def _replay_rule(
-    g: tuple[Value, ...], operands: list[Value], wanted: list[bool], replay: Function, count: int
+    g: tuple[Value, ...], operands: list[Value], wanted: list[bool], body: Program, maps: Maps
 ) -> list[Value]:
-    inputs, wanted = operands[count:], wanted[count:]
+    inputs, wanted = operands[len(g) :], wanted[len(g) :]
 
     def partial(tracked: list[Value]) -> list[Value]:
-        return replay([x if t is None else t for x, t in zip(inputs, tracked, strict=True)])
+        return replay(
+            body, maps, [x if t is None else t for x, t in zip(inputs, tracked, strict=True)]
+        )
 
     primals = [x if w else None for x, w in zip(inputs, wanted, strict=True)]
     call = Linearization("checkpoint", partial, primals)
     # A whole pass conjugates at both ends, and a rule must not.
     gradients = call.pull_back([conjugated(part) for part in g], retain_graph=False)
-    return [None] * count + [None if x is None else conjugated(untaped(x)) for x in gradients]
+    return [None] * len(g) + [None if x is None else conjugated(untaped(x)) for x in gradients]
 
 
-def _batch(mapped: list[bool], *operands: Value, replay: Function, count: int) -> Value:
-    size = operands[mapped.index(True)].shape[0]
+def _batch(mapped: list[bool], *operands: Value, body: Program, maps: Maps) -> Value:
+    size, count = operands[mapped.index(True)].shape[0], len(body.outputs)
     known = [
         y if m else np.broadcast_to(y, (size, *y.shape))
         for y, m in zip(operands[:count], mapped, strict=False)
     ]
-
-    def replay_all(inputs: Sequence[Value]) -> list[Value]:
-        return map_leaves(replay, size, inputs, mapped[count:])
-
-    return recomputed(*known, *operands[count:], replay=replay_all, count=count)
+    maps = ((size, tuple(mapped[count:])), *maps)
+    return recomputed(*known, *operands[count:], body=body, maps=maps)
 
 
-# Passes on its first `count` operands, which are what `replay` makes of the others.
+# Passes on its first operands, which are what `body` makes of the others.
 recomputed = Op(
     "checkpoint",
-    lambda *operands, replay, count: operands[:count],
+    lambda *operands, body, maps: operands[: len(body.outputs)],
     backward=_replay_rule,
     batch_shared=_batch,
     composite=True,
     multiple=True,
+    moves_only=True,
 )
 
 
@@ -114,7 +108,7 @@ class Checkpoint(Trace):
     def __init__(self) -> None:
         super().__init__()
         self.no_grad_level = mode.no_grad_level
-        self.log: list[Instruction] = []
+        self.log = Builder()
         self.known: dict[Var, Value] = {}  # the values that the lower levels know and track
         self._admitted: dict[tuple[int, int], Logged] = {}
 
@@ -153,11 +147,11 @@ class Checkpoint(Trace):
             out = run(op, [x.value if type(x) is Logged else x for x in entries], options)
         tracked = op.differentiable and any(type(x) is Logged and x.tracked for x in entries)
         parts = [
-            Logged(part, Var(part.shape, part.dtype), tracked and part.dtype.kind in "fc")
+            Logged(part, Var(part.shape, part.dtype), tracked and is_inexact(part))
             for part in (out if op.multiple else [out])
         ]
         names = [x.var if type(x) is Logged else x for x in entries]
-        self.log.append(Instruction(op, names, options, [part.var for part in parts]))
+        self.log.add(op, names, options, [part.var for part in parts])
         return tuple(map(self.tensor, parts)) if op.multiple else self.tensor(parts[0])
 
     def _entry(self, operand: Value) -> Any:
@@ -187,10 +181,10 @@ class Checkpoint(Trace):
     def _join(self, entries: Sequence[Logged]) -> list[Tensor]:
         new = {x.var: x.value for x in entries if x.tracked and x.var not in self.known}
         if new:
-            replay = self._replay_of(tuple(new))
-            inputs = [self.known[var] for var in replay.inputs]
+            body = self._body(list(new))
+            inputs = [self.known[var] for var in body.inputs]
             with mode.setting(no_grad_level=self.no_grad_level):
-                joined = recomputed(*new.values(), *inputs, replay=replay, count=len(new))
+                joined = recomputed(*new.values(), *inputs, body=body, maps=())
             new = dict(zip(new, joined, strict=True))
             self.known.update({var: snapshot(tensor) for var, tensor in new.items()})
         with mode.setting(no_grad_level=-1):  # what is tracked stays so
@@ -199,15 +193,12 @@ class Checkpoint(Trace):
                 for x in entries
             ]
 
-    def _replay_of(self, outputs: tuple[Var, ...]) -> Replay:
+    def _body(self, outputs: list[Var]) -> Program:
         """The part of the log that leads from known values to `outputs`."""
-        needed, steps = dict.fromkeys(outputs), []
-        for step in reversed(self.log):
-            if any(var in needed and var not in self.known for var in step.outputs):
-                steps.append(step)
-                needed.update(dict.fromkeys(step.variables()))
-        inputs = tuple(var for var in needed if var in self.known)
-        return Replay(inputs, tuple(reversed(steps)), outputs)
+        whole = Program(list(self.known), self.log.program.instructions, outputs)
+        body = whole.without_dead_code(effects=False)
+        body.inputs = [var for var in body.uses() if var in self.known]
+        return body
 
 
 def _call_with(cells: dict[int, Tensor], f: Function, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._objects.tree import field_names, flatten, unflatten
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.forward import jvp
@@ -36,9 +37,7 @@ def derived_values(kept: Any, outputs: Sequence[Any]) -> list[Value]:
         elif not any(leaf is y for y in outputs):
             found.append(leaf)
     arrays = Tensor | np.ndarray | np.generic
-    return [
-        x for x in found if type(x) is float or (isinstance(x, arrays) and x.dtype.kind in "fc")
-    ]
+    return [x for x in found if type(x) is float or (isinstance(x, arrays) and is_inexact(x))]
 
 
 @np.errstate(all="ignore")

@@ -28,6 +28,7 @@ from autograd_lite._core import (
     shape_of,
     snapshot,
 )
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._objects.tree import Structure, flatten, unflatten
 from autograd_lite._ops.elementwise import cast, require, sign, stop_gradient
 from autograd_lite._ops.indexing import slice_
@@ -43,7 +44,7 @@ _NO_GRADIENT = np.zeros(0, bool)
 
 
 @dataclass(eq=False)
-class Call:
+class Invocation:
     """The arguments of one call, with a hole for each operand."""
 
     structure: Structure  # of (positional arguments, keyword options)
@@ -75,7 +76,7 @@ class _Memory:
 
 
 class CustomOp:
-    """What `custom_op` returns. Call it as you would call `forward`; it returns tensors."""
+    """What `custom_op` returns. Invocation it as you would call `forward`; it returns tensors."""
 
     def __init__(self, forward: Callable[..., Any], backward: Callable[..., Any], name: str):
         self.forward, self.backward, self.name = forward, backward, name
@@ -119,7 +120,9 @@ class CustomOp:
         """What `forward` calls its positional argument."""
         return self._parameters[position] if position < len(self._parameters) else f"x{position}"
 
-    def _take_apart(self, inputs: Sequence[Any], options: Options) -> tuple[Call, list[Value]]:
+    def _take_apart(
+        self, inputs: Sequence[Any], options: Options
+    ) -> tuple[Invocation, list[Value]]:
         inputs = [as_array(x) if is_number_list(x) else x for x in inputs]
         leaves, structure = flatten((inputs, options))
         holes, positions, start = [], [], 0
@@ -140,11 +143,11 @@ class CustomOp:
         operands = [as_value(leaves[i]) if _is_array(leaves[i]) else leaves[i] for i in holes]
         for hole in holes:
             leaves[hole] = None
-        return Call(structure, leaves, holes, positions), operands
+        return Invocation(structure, leaves, holes, positions), operands
 
     # Calling the user's functions, on arrays or on tensors
 
-    def _call_forward(self, operands: Sequence[Value], call: Call) -> tuple[list[Any], Any]:
+    def _call_forward(self, operands: Sequence[Value], call: Invocation) -> tuple[list[Any], Any]:
         inputs, options = call.arguments(operands)
         result = self.forward(*inputs, **options)
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -158,7 +161,7 @@ class CustomOp:
         return list(output) if call.several else [output], cache
 
     def _call_backward(
-        self, upstream: Sequence[Value], cache: Any, operands: Sequence[Value], call: Call
+        self, upstream: Sequence[Value], cache: Any, operands: Sequence[Value], call: Invocation
     ) -> list[Any]:
         """One gradient, or None, for each operand that can have one."""
         inputs, options = call.arguments(operands)
@@ -176,7 +179,7 @@ class CustomOp:
 
     # The two operations, on plain arrays. The user's code only ever sees copies.
 
-    def _run_forward(self, *operands: Value, call: Call) -> tuple[np.ndarray, ...]:
+    def _run_forward(self, *operands: Value, call: Invocation) -> tuple[np.ndarray, ...]:
         random_state = np.random.get_state(legacy=False)
         copies = [snapshot(x) for x in operands]
         with mode.setting(observers=()):
@@ -186,7 +189,7 @@ class CustomOp:
         memory[()] = _Memory(_copied(cache, keep=copies), random_state)
         return *arrays, memory
 
-    def _run_backward(self, *values: Value, call: Call) -> tuple[np.ndarray, ...]:
+    def _run_backward(self, *values: Value, call: Invocation) -> tuple[np.ndarray, ...]:
         memory, operands, _, upstream = call.split(values)
         upstream, cache = [np.array(g) for g in upstream], _copied(memory[()].cache)
         with mode.setting(observers=()):
@@ -194,7 +197,7 @@ class CustomOp:
         results = []
         for gradient, x, position in zip(gradients, operands, call.positions, strict=False):
             dtype, name = np.result_type(x), self.input_name(position)
-            if gradient is None or dtype.kind not in "fc":
+            if gradient is None or not is_inexact(dtype):
                 results.append(_NO_GRADIENT)
                 continue
             gradient = self._result(gradient, f"the gradient for {name}")
@@ -208,7 +211,7 @@ class CustomOp:
         return tuple(results)
 
     def _run_check(
-        self, memory: Value, *operands: Value, call: Call, moving: tuple[int, ...]
+        self, memory: Value, *operands: Value, call: Invocation, moving: tuple[int, ...]
     ) -> tuple[np.ndarray]:
         def forward(values: Sequence[Value]) -> tuple[list[Any], Any]:
             with _same_draws(memory):
@@ -242,7 +245,7 @@ class CustomOp:
 
     # Their derivative rules
 
-    def _rule(self, g: Any, operands: list[Value], out: Any, call: Call) -> list[Value]:
+    def _rule(self, g: Any, operands: list[Value], out: Any, call: Invocation) -> list[Value]:
         # The user's backward sees complex gradients as `.grad` holds them.
         upstream = [
             np.zeros(y.shape) if part is None else conjugated(part)
@@ -253,7 +256,7 @@ class CustomOp:
         return found + [None] * (len(operands) - len(found))
 
     def _second_rule(
-        self, g: Any, operands: list[Value], wanted: list[bool], out: Any, call: Call
+        self, g: Any, operands: list[Value], wanted: list[bool], out: Any, call: Invocation
     ) -> list[Value]:
         """Differentiate the user's backward, and the forward that made its cache."""
         trace = _Rerun()
@@ -285,7 +288,7 @@ class CustomOp:
         return [conjugated(untaped(found[node])) if node in found else None for node in nodes]
 
     def _rerun(
-        self, trace: _Rerun, values: list[Value], first_gradients: Any, call: Call
+        self, trace: _Rerun, values: list[Value], first_gradients: Any, call: Invocation
     ) -> list[Value]:
         memory, operands, first_outputs, upstream = call.split(values)
         if not any(isinstance(x, Tensor) for x in (memory, *operands)):
@@ -311,7 +314,7 @@ class CustomOp:
     def _require_same(self, values: Sequence[Value], first_values: Sequence[Value]) -> None:
         """The derivative of a run that gave other numbers would be wrong."""
         for value, first in zip(values, first_values, strict=True):
-            if value is not None and first.size and first.dtype.kind in "fc":
+            if value is not None and first.size and is_inexact(first):
                 value, first = stop_gradient(as_value(value)), stop_gradient(first)
                 differs = abs(value - first) > 1e-3 * (abs(first) + abs(first).mean()) + 1e-12
                 require(differs, ~differs, error=_Unrepeatable(self.name))
@@ -387,7 +390,7 @@ class _Rerun(Reverse):
     def lift(self, value: Value, wanted: bool) -> Value:
         """A tracked tensor for whatever may carry a derivative, and otherwise a private copy."""
         value = untaped(value)
-        if wanted or (isinstance(value, Tensor) and value.dtype.kind in "fc"):
+        if wanted or (isinstance(value, Tensor) and is_inexact(value)):
             return self.tensor(wrap(snapshot(value)), LabelledNode(value.shape, value.dtype))
         return snapshot(value)
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from autograd_lite._core import Node, Op, Options, Trace, Value
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._tensor.tensor import Tensor, wrap
 from autograd_lite._transforms.boundary import run
 from autograd_lite._transforms.tangents import push_forward
@@ -41,7 +42,7 @@ class Forward(Trace):
             live and self.owns(x) and bool(op.backward or op.rules[position])
             for position, x in enumerate(operands)
         ]
-        if not any(wanted) or not any(part.dtype.kind in "fc" for part in parts):
+        if not any(wanted) or not any(is_inexact(part) for part in parts):
             return tuple(map(wrap, out)) if op.multiple else wrap(out)
         shapes, dtypes = zip(*[(part.shape, part.dtype) for part in parts], strict=True)
         shape, dtype = (shapes, dtypes) if op.multiple else (shapes[0], dtypes[0])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import OUTPUT, Node, Value
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._objects.tree import unflatten
 from autograd_lite._ops.batching import move_axis
 from autograd_lite._ops.elementwise import cast
@@ -113,7 +114,7 @@ def _goes_forward(
             f"{name}: {rows:,} by {columns:,} entries is more than the limit of {MAX_ENTRIES:,}. "
             "Use ag.jvp, ag.vjp or ag.hvp for its products with vectors."
         )
-    complex_in, complex_out = (any(x.dtype.kind == "c" for x in side) for side in (inputs, outputs))
+    complex_in, complex_out = (any(is_complex(x) for x in side) for side in (inputs, outputs))
     if complex_in and complex_out:
         raise GradientError(
             f"{name}: from complex inputs to complex outputs there is no single matrix. Pass the "

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lite._core import ELEMENTWISE, Op, Options, Trace, Value, snapshot
+from autograd_lite._core.dtypes import is_complex, is_float, is_inexact
 from autograd_lite._ops import moments
 from autograd_lite._ops.elementwise import absolute, cast, isfinite, sqrt, stop_gradient, where
 from autograd_lite._ops.indexing import take
@@ -24,7 +25,7 @@ from autograd_lite._transforms.duals import Forward
 from autograd_lite.errors import TraceError
 
 SQUARES: dict[Op, Callable[..., Value]] = {
-    absolute: lambda x: (x * x.conj()).real if x.dtype.kind == "c" else x * x,
+    absolute: lambda x: (x * x.conj()).real if is_complex(x) else x * x,
     hypot: lambda a, b: a * a + b * b,
     sqrt: lambda x: x,
     moments.norm: lambda x, **options: sum_(x * x, **options),
@@ -79,9 +80,9 @@ class Kinks(Trace):
             _underway.reset(token)
         if op.multiple:
             return tuple(map(wrap, out))
-        if out.dtype.kind not in "fc" or not carries_gradient(out):
+        if not is_inexact(out) or not carries_gradient(out):
             return wrap(out)
-        if op in SQUARES and out.dtype.kind == "f" and _may_hold_zero(out):
+        if op in SQUARES and is_float(out) and _may_hold_zero(out):
             square = self._value(SQUARES[op](*operands, **options))
             square = cast(where(out == 0, square, 0), out.dtype)
             kink = _Kink(_key(op, values, options), square, list(map(snapshot, values)))

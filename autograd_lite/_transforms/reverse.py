@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from autograd_lite._core import Op, Options, Reverse, Value, backward, snapshot
+from autograd_lite._core.dtypes import is_complex, is_float
 from autograd_lite._objects.tree import LEAF, flatten, unflatten
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.mutability import mutable_like
@@ -119,11 +120,7 @@ def _gradient(name: str, call: Linearization) -> Any:
             f"{name}: the function must return one scalar, not {type(call.result()).__name__}. "
             "To return more next to it, pass has_aux=True."
         )
-    if (
-        out.size != 1
-        or out.dtype.kind == "c"
-        or (out.dtype.kind != "f" and isinstance(out, Tensor))
-    ):
+    if out.size != 1 or is_complex(out) or (not is_float(out) and isinstance(out, Tensor)):
         raise GradientError(
             f"{name}: the function must return a real floating scalar, not {out.dtype} values of "
             f"shape {out.shape}. Reduce them, as in y.sum(), or use ag.jacobian or ag.vjp."

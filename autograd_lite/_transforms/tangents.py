@@ -18,9 +18,9 @@ from autograd_lite._core import (
     apply_rules,
     backward,
     conjugated,
-    dtype_of,
     snapshot,
 )
+from autograd_lite._core.dtypes import dtype_of, is_complex, is_inexact
 from autograd_lite._ops.decompositions import transposing
 from autograd_lite._ops.elementwise import cast, stop_gradient, zero_wins
 from autograd_lite._ops.moments import mean
@@ -45,7 +45,7 @@ def push_forward(node: Node, tangents: Sequence[Value]) -> Value:
     if op.family is LINEAR or op in (sum_, mean):
         return _fitted(_linear(op, node, tangents), node)
     # A complex rule need not be its own transpose: abs and sign are not holomorphic.
-    real = node.dtype.kind != "c" and all(t.dtype.kind != "c" for _, t in given)
+    real = not is_complex(node.dtype) and all(not is_complex(t) for _, t in given)
     if op.family is BILINEAR:
         saved = node.saved
         terms = [op(*saved[:i], t, *saved[i + 1 : -1], **node.options) for i, t in given]
@@ -101,7 +101,7 @@ def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
     assert node.op is not None
     several = node.op.multiple
     kinds = zip(node.shape, node.dtype, strict=True) if several else [(node.shape, node.dtype)]
-    leaves = [Node(shape, dtype) if dtype.kind in "fc" else None for shape, dtype in kinds]
+    leaves = [Node(shape, dtype) if is_inexact(dtype) else None for shape, dtype in kinds]
     with running(Reverse()) as trace, transposing():
         # Any g would do but zero, which would hide an infinite derivative.
         g = [leaf and trace.tensor(np.ones(leaf.shape, leaf.dtype), leaf) for leaf in leaves]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core.dtypes import is_number
 from autograd_lite._tensor.tensor import Tensor, as_array, wrap
 from autograd_lite.errors import ShapeError, UnsupportedError
 
@@ -37,7 +38,7 @@ def by_position(data: Any) -> Any:
 
 def is_numeric(data: Any) -> bool:
     """Whether it is an array of numbers, whose rows can be taken all at once."""
-    return isinstance(data, np.ndarray | Tensor) and data.dtype.kind in "fciub"
+    return isinstance(data, np.ndarray | Tensor) and is_number(data)
 
 
 def take_rows(column: Any, index: Any) -> Tensor:

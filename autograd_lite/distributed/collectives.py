@@ -11,6 +11,7 @@ import numpy as np
 
 from autograd_lite._compile.runtime import buffer_pool
 from autograd_lite._core import LINEAR, Op, Shape, Value
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.distributed.world import communicator, meet, rank, world_size
 
@@ -83,7 +84,7 @@ def all_reduce(x: Any, op: str = "sum") -> Tensor:
     x = as_tensor(x)
     if op == "mean" and x.dtype == np.float16:  # the sum may not fit where the mean does
         return all_reduce(x.astype(np.float32), op).astype(np.float16)
-    total = _sum(x if x.dtype.kind in "fc" else x[None].sum(axis=0))  # widen, as np.sum does
+    total = _sum(x if is_inexact(x) else x[None].sum(axis=0))  # widen, as np.sum does
     return total / world_size() if op == "mean" else total
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import enable_grad, no_grad
 from autograd_lite._ops.elementwise import cast, require
 from autograd_lite._tensor.context import context
+from autograd_lite._tensor.grad_mode import enable_grad, no_grad
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.data.loader import shard_rows
 from autograd_lite.distributed.collectives import all_reduce, broadcast, wire_type

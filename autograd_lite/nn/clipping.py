@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from autograd_lite._core import no_grad
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._ops.elementwise import isfinite, maximum, minimum, require, sqrt
+from autograd_lite._tensor.grad_mode import no_grad
 from autograd_lite._tensor.precision import widened
 from autograd_lite._tensor.tensor import Tensor
 
@@ -51,7 +52,7 @@ def clip_grad_norm_(
     if norm_type == math.inf:
         norm = functools.reduce(maximum, [abs(g).max() for g in grads])
     elif norm_type == 2:
-        norm = sqrt(sum((abs(g) ** 2 if g.dtype.kind == "c" else g * g).sum() for g in grads))
+        norm = sqrt(sum((abs(g) ** 2 if is_complex(g) else g * g).sum() for g in grads))
     else:
         norm = sum((abs(g) ** norm_type).sum() for g in grads) ** (1 / norm_type)
     if error_if_nonfinite:

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from autograd_lite._core.dtypes import is_float
 from autograd_lite._functions.layouts import HoldsLayout
 from autograd_lite._serialize.state import clear_gradients, restore_tensors
 from autograd_lite._tensor.context import context
@@ -274,13 +275,13 @@ class Module(HoldsLayout):
 
     def to(self, dtype: DTypeLike) -> Self:
         """Convert the floating-point parameters and buffers in place."""
-        if str(dtype).startswith(("cpu", "cuda", "mps")) or np.dtype(dtype).kind != "f":
+        if str(dtype).startswith(("cpu", "cuda", "mps")) or not is_float(np.dtype(dtype)):
             raise UnsupportedError(
                 f"to: expected a floating-point dtype such as np.float64, not {dtype!r}. "
                 "Models always run on the CPU."
             )
         for tensor in [*self.parameters(), *self.buffers()]:
-            if tensor.dtype.kind == "f" and tensor.dtype != dtype:
+            if is_float(tensor) and tensor.dtype != dtype:
                 grad = tensor.grad
                 Tensor.__init__(tensor, tensor.detach(), tensor.requires_grad, tensor.name, dtype)
                 tensor.grad = grad

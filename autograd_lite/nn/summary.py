@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from autograd_lite._core import no_grad
 from autograd_lite._functions import randomness
+from autograd_lite._tensor.grad_mode import no_grad
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.nn.module import Module
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Op, Value
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._ops.elementwise import astype, cast, maximum, sqrt, where
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import UnsupportedError
@@ -135,7 +136,7 @@ class _Fused(Optimizer):
 
         def update(p: Tensor, g: Tensor) -> None:
             dtype = p.dtype
-            if op is not _sgd_update and dtype.kind == "c":
+            if op is not _sgd_update and is_complex(dtype):
                 raise UnsupportedError(
                     f"{type(self).__name__} cannot train a complex parameter. Use SGD, or keep "
                     "the real and imaginary parts as two parameters."

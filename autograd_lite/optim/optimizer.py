@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import Op, Options, Value, enable_grad, no_grad
+from autograd_lite._core import Op, Options, Value
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._serialize.state import clear_gradients, copied, restore_tensors
+from autograd_lite._tensor.grad_mode import enable_grad, no_grad
 from autograd_lite._tensor.ownership import next_version
 from autograd_lite._tensor.tensor import Tensor, plain_values, wrap
 from autograd_lite.errors import CheckpointError, GradientError, UnsupportedError

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Value
+from autograd_lite._core.dtypes import is_float
 from autograd_lite._serialize.state import copied
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.tensor import Tensor
@@ -22,7 +23,7 @@ _POSITION = ("last_epoch", "base_lrs", "_last_lr")  # the entries of every sched
 def _read(scalar: Tensor) -> Value:
     if context.recorder is None:
         return scalar.item()
-    return context.recorder.item(scalar) if scalar.dtype.kind == "f" else scalar.detach()
+    return context.recorder.item(scalar) if is_float(scalar) else scalar.detach()
 
 
 class ScheduledGroup(ParamGroup):

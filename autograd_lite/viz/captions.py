@@ -14,7 +14,7 @@ from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite.viz.derivation import Derivation
 from autograd_lite.viz.diagram import Arrow, Box, Diagram, Frame
 from autograd_lite.viz.equations import StepFormulas
-from autograd_lite.viz.folding import Step
+from autograd_lite.viz.folding import Stage
 from autograd_lite.viz.graph import Item
 from autograd_lite.viz.inspection import Statistics
 from autograd_lite.viz.naming import Names
@@ -132,7 +132,7 @@ class Captions:
         caption.facts += [(self.names.of_gradient(x), str(g)) for x, g in gradients.items()]
         return caption
 
-    def _operation(self, step: Step) -> str:
+    def _operation(self, step: Stage) -> str:
         if step.label not in _SYMBOLS or len(step.nodes) > 1:
             return step.label
         left, right = ("" if isinstance(x, Item) else f"{x + 0:.4g}" for x in step.nodes[0].inputs)
@@ -186,7 +186,7 @@ class Captions:
     def _notation(self) -> Notation:
         return Notation(Derivation(self.graph, expand=False))
 
-    def _formulas(self, step: Step) -> StepFormulas:
+    def _formulas(self, step: Stage) -> StepFormulas:
         outputs: list[LabelledNode] = step.outputs[-_MOST_FORMULAS:]
         return StepFormulas(
             self._notation, self.names, step.label, step.nodes, step.inputs, outputs

@@ -14,7 +14,7 @@ from autograd_lite._program.program import Instruction, Var
 from autograd_lite._program.recorder import Recorder
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import LabelledNode
-from autograd_lite._transforms.checkpoint import recomputed
+from autograd_lite._transforms.checkpoint import recomputed, replay
 from autograd_lite.errors import LimitError, UnsupportedError
 from autograd_lite.viz.graph import Graph, Item, is_tuple
 
@@ -90,12 +90,13 @@ class Derivation(Observer):
             return
         if recorder.expand and _is_opaque(node):
             raise UnsupportedError(
-                f"explain: cannot write {op.name} as plain NumPy, because it runs code of its own, "
-                "as a custom op or a compiled function does. The text and .latex show it as a call."
+                f"explain: cannot write {op.label} as plain NumPy, because it runs code of its "
+                "own, as a custom op or a compiled function does. The text and .latex show it as a "
+                "call."
             )
         tensors = [recorder.tensor(x) if type(x) is Var else x for x in operands]
         if op is recomputed:
-            out = node.options["replay"](tensors[node.options["count"] :])
+            out = replay(node.options["body"], node.options["maps"], tensors[len(node.shape) :])
             outputs = [recorder.operand(x) for x in out]
         elif op.composite and recorder.expand:
             out = op(*tensors, **node.options)
@@ -103,7 +104,7 @@ class Derivation(Observer):
         else:
             kinds = zip(node.shape, node.dtype, strict=True) if op.multiple else None
             outputs = [Var(*kind) for kind in kinds or [(node.shape, node.dtype)]]
-            self.instructions.append(Instruction(op, operands, node.options, outputs))
+            recorder.builder.add(op, operands, node.options, outputs)
         results = tuple(map(recorder.tensor, outputs))
         self.values[node] = outputs if op.multiple else outputs[0]
         twin.saved = [*tensors, results if op.multiple else results[0]]
@@ -135,7 +136,7 @@ def _as_one_call(node: LabelledNode, saved: list[Value]) -> Op:
     """A stand-in for the node's operation, whose whole rule reads `name_backward(g, *saved)`."""
     assert node.op is not None
     kinds = [(x.shape, x.dtype) for x, want in zip(node.inputs, node.wanted, strict=True) if want]
-    call = Op(f"{node.op.name}_backward", node.op.forward, infer=lambda *_: kinds, multiple=True)
+    call = Op(f"{node.op.label}_backward", node.op.forward, infer=lambda *_: kinds, multiple=True)
 
     def rule(g: Value) -> list[Value]:
         upstream = [x for x in g if x is not None] if is_tuple(node) else [g]

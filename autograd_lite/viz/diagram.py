@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from autograd_lite._tensor.labels import Constant
-from autograd_lite.viz.folding import Call, Loop, Step, Unit, steps_in
+from autograd_lite.viz.folding import Call, Loop, Stage, Unit, steps_in
 from autograd_lite.viz.graph import Item, is_parameter, is_source, scopes
 from autograd_lite.viz.naming import Names
 
@@ -23,7 +23,7 @@ class Box:
 
     kind: Kind
     items: list[Item]  # the values that it shows
-    steps: Sequence[Step] = ()
+    steps: Sequence[Stage] = ()
     parameters: list[Item] = field(default_factory=list)  # those folded into a module's box
 
 
@@ -47,7 +47,7 @@ class Arrow:
     tail: Box
     head: Box
     item: Item
-    step: Step | None = None
+    step: Stage | None = None
     back: bool = False
     tracked: bool = True  # a gradient flows against it
 
@@ -62,7 +62,7 @@ class Diagram:
         self.arrows: list[Arrow] = []
         self._order: dict[Box, int] = {}
         self._frames: dict[Box, Frame] = {}
-        self._hidden: set[tuple[Step, Item]] = set()
+        self._hidden: set[tuple[Stage, Item]] = set()
         self._layers: dict[Item, Unit] = {}
         if not units:
             self._add(Box("parameter", [self.graph.root]), self.top)
@@ -79,7 +79,7 @@ class Diagram:
 
     def _place(self, turns: list[list[Any]], frame: Frame) -> None:
         for alike in zip(*turns, strict=True):
-            if isinstance(alike[0], Step):
+            if isinstance(alike[0], Stage):
                 self._place_step(alike, frame)
                 continue
             if isinstance(alike[0], Call):
@@ -98,7 +98,7 @@ class Diagram:
             for turn in loop.turns if len(loop.turns[0]) == 1 and first is not second else ():
                 self._layers |= {node: turn[0] for step in steps_in(turn) for node in step.nodes}
 
-    def _place_step(self, steps: Sequence[Step], frame: Frame) -> None:
+    def _place_step(self, steps: Sequence[Stage], frame: Frame) -> None:
         own = {id(x) for step in steps for x in _parameters(step.module)}
         folded: dict[Item, None] = {}
         for step in steps:
@@ -126,12 +126,12 @@ class Diagram:
             result = self._add(Box(kind, list(column)), self.top if last else frame)
             self.arrows.append(Arrow(box, result, column[-1]))
 
-    def _is_internal(self, source: Item, step: Step) -> bool:
+    def _is_internal(self, source: Item, step: Stage) -> bool:
         """Whether it is a constant that a function or module made for itself."""
         unnamed = isinstance(source, Constant) and source not in self._given
         return unnamed and source not in self.graph.operands(step.nodes[0])
 
-    def _place_sources(self, steps: Sequence[Step], frame: Frame) -> None:
+    def _place_sources(self, steps: Sequence[Stage], frame: Frame) -> None:
         columns: list[Any] = list(zip(*[step.inputs for step in steps], strict=True))
         hidden = {x for step in steps for x in step.inputs if (step, x) in self._hidden}
         crowds: dict[Any, list[Item]] = {}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from autograd_lite._core import ELEMENTWISE
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._ops.elementwise import zero_wins
 from autograd_lite._ops.shapes import transpose
 from autograd_lite._program.program import Instruction, Var
@@ -191,7 +192,7 @@ class StepFormulas:
         for x in filter(derivation.gradients.__contains__, self.outputs):
             gradient = self.notation.resolve(derivation.gradients[x])
             name = names.of_gradient(x if x in names.given else self._alias(x))
-            if x.dtype.kind == "c" and type(gradient) is Var and gradient.source:
+            if is_complex(x) and type(gradient) is Var and gradient.source:
                 # Rules work on the conjugate of a complex gradient.
                 gradient, name = self.notation.resolve(gradient.source.operands[0]), f"conj({name})"
             arriving[id(gradient)] = name
@@ -201,7 +202,7 @@ class StepFormulas:
                 raise _TooLong
             trees = [self._tree(share, known) for share in shares]
             tree = functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), trees)
-            tree = call("conj", tree) if item.dtype.kind == "c" else tree
+            tree = call("conj", tree) if is_complex(item) else tree
         except _TooLong:
             tree = call(f"{self.label}_backward", *map(ast.Name, arriving.values()))
         sign = "=" if len(shares) == len(uses) else "+="

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.viz import latex
 from autograd_lite.viz.derivation import Derivation
@@ -36,7 +37,7 @@ class Explanation:
     def __init__(self, graph: Graph, names: Names) -> None:
         self._graph, self._names = graph, names
         derivation = Derivation(graph, expand=False)
-        self._takes_seed = np.prod(graph.root.shape) != 1 or graph.root.dtype.kind == "c"
+        self._takes_seed = np.prod(graph.root.shape) != 1 or is_complex(graph.root)
         known: dict = {derivation.values[x]: ast.Name(names.of(x)) for x in graph.sources}
         seed = ast.Name(names.of_gradient(graph.root)) if self._takes_seed else ast.Constant(1)
         self._forward, self._backward = equations(

@@ -19,7 +19,7 @@ _PERIODS_TRIED = 64
 
 
 @dataclass(eq=False)
-class Step:
+class Stage:
     """What a picture shows as one operation: a primitive, a function, a module or a whole loop."""
 
     label: str
@@ -46,14 +46,14 @@ class Loop:
     turns: list[list[Unit]]
 
 
-Unit: TypeAlias = Step | Call | Loop
+Unit: TypeAlias = Stage | Call | Loop
 
 
-def steps_in(units: Sequence[Unit]) -> list[Step]:
+def steps_in(units: Sequence[Unit]) -> list[Stage]:
     """Every step, in the order in which they ran."""
-    steps: list[Step] = []
+    steps: list[Stage] = []
     for unit in units:
-        if isinstance(unit, Step):
+        if isinstance(unit, Stage):
             steps.append(unit)
         else:
             for parts in [unit.parts] if isinstance(unit, Call) else unit.turns:
@@ -89,7 +89,7 @@ class Folder:
             first, *_ = group = list(run)
             assert first.op is not None
             calls = self._calls[first]
-            called = calls[level][0] if level < len(calls) else first.op.name
+            called = calls[level][0] if level < len(calls) else first.op.label
             if called == "add" and units and (product := self._biased_product(units[-1], group)):
                 units[-1] = self._step("linear", product + group)
             elif isinstance(called, str):
@@ -104,14 +104,14 @@ class Folder:
 
     def _biased_product(self, before: Unit, addition: list[LabelledNode]) -> list[LabelledNode]:
         """The nodes of W @ X, if nothing but the addition of a bias names or uses it."""
-        if not isinstance(before, Step) or before.label != "matmul":
+        if not isinstance(before, Stage) or before.label != "matmul":
             return []
         product, operands = before.nodes[-1], self.graph.operands(addition[0])
         private = product not in self._given and len(self.graph.uses[product]) == 1
         biased = product in operands and any(map(is_parameter, operands))
         return before.nodes if private and biased else []
 
-    def _step(self, label: str, nodes: list[LabelledNode], **details: Any) -> Step:
+    def _step(self, label: str, nodes: list[LabelledNode], **details: Any) -> Stage:
         graph, inside = self.graph, set(nodes)
         inputs = dict.fromkeys(x for node in nodes for x in graph.operands(node) if x not in inside)
         outputs = [
@@ -119,12 +119,12 @@ class Folder:
             for node in nodes
             if node is graph.root or any(user not in inside for user, _ in graph.uses[node])
         ]
-        return Step(label, nodes, list(inputs), outputs, **details)
+        return Stage(label, nodes, list(inputs), outputs, **details)
 
     def _signature(self, unit: Unit) -> int:
         """A number that is equal for units which a picture would show alike."""
         key: tuple[Any, ...]
-        if isinstance(unit, Step):
+        if isinstance(unit, Stage):
             ends = [tuple(x.shape for x in items) for items in (unit.inputs, unit.outputs)]
             inner = unit.module is not None and tuple(node.op for node in unit.nodes)
             key = (unit.label, unit.turns, tuple(unit.body), inner, *ends)
@@ -151,7 +151,7 @@ class Folder:
                 start += 1
                 continue
             turns = [self._with_loops(run[i : i + period]) for i in range(0, len(run), period)]
-            bare = [x.label for x in turns[0] if isinstance(x, Step) and x.module is None]
+            bare = [x.label for x in turns[0] if isinstance(x, Stage) and x.module is None]
             if len(bare) == len(turns[0]) > _LONGEST_OPEN_BODY:
                 folded.append(self._step("loop", nodes, body=bare, turns=count))
             else:

@@ -94,7 +94,7 @@ class Graph:
                 for position, x in enumerate(node.inputs)
             ]
             if node.op is recomputed:  # its first operands are its own results
-                self.inputs[node][: node.options["count"]] = [None] * node.options["count"]
+                self.inputs[node][: len(node.shape)] = [None] * len(node.shape)
             for position, x in enumerate(self.inputs[node]):
                 if isinstance(x, Item):
                     self.uses.setdefault(x, []).append((node, position))

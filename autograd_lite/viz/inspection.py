@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from autograd_lite._core import Observer, Op, Options, Value, mode
+from autograd_lite._core.dtypes import is_complex
 from autograd_lite._objects.source import SourceLine, user_line
 from autograd_lite._ops.elementwise import relu
 from autograd_lite._tensor.labels import Constant, LabelledNode
@@ -34,7 +35,7 @@ class Statistics:
     @np.errstate(all="ignore")
     def of(cls, array: Value) -> Statistics:
         array = np.asarray(array)
-        numbers = (np.abs(array) if array.dtype.kind == "c" else array).astype(np.float64)
+        numbers = (np.abs(array) if is_complex(array) else array).astype(np.float64)
         finite = numbers[np.isfinite(numbers)]
         nans = int(np.isnan(numbers).sum())
         infinities = numbers.size - finite.size - nans

@@ -141,7 +141,7 @@ class Notation:
             return call("full", self.literal(instruction.options["shape"]), operands[0])
         options = {k: x for k, x in short_options(instruction).items() if _is_readable(x)}
         return call(
-            instruction.op.name, *operands, **{k: self.literal(x) for k, x in options.items()}
+            instruction.op.label, *operands, **{k: self.literal(x) for k, x in options.items()}
         )
 
     def option(self, name: str, value: Any) -> Tree:

@@ -58,11 +58,11 @@ class NumPyNotation(Notation):
         op = instruction.op
         options = short_options(instruction) if op in _SAME_AS else instruction.options
         try:
-            function = _SAME_AS.get(op) or self._refer(op, op.name)
+            function = _SAME_AS.get(op) or self._refer(op, op.label)
             return call(function, *operands, **{k: self.literal(x) for k, x in options.items()})
         except UnsupportedError as error:
             raise UnsupportedError(
-                f"explain: cannot write {op.name} as plain NumPy, because {error}. "
+                f"explain: cannot write {op.label} as plain NumPy, because {error}. "
                 "The formulas are still there as text and as .latex."
             ) from None
 

@@ -344,7 +344,7 @@ def everything_large():
     """Make eager mode use a kernel at once, or else several threads, wherever it can."""
 
     def at_once(program, *_):
-        native = all(map(kernels.native_name, program.instructions))
+        native = all(map(kernels.implementation, program.instructions))
         return 0 if native and program.instructions else None
 
     holders = [m for name, m in sys.modules.items() if name.startswith("autograd_lite")]

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autograd_lite as ag
+from autograd_lite._compile.cpu.lowering import lower
 from autograd_lite._compile.cpu.memory import allocate
 from autograd_lite._compile.cpu.nests import to_nests
 from autograd_lite._compile.cpu.schedule import schedule
@@ -12,21 +13,15 @@ from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.cpu.tiling import Axis, choose_tile
 from autograd_lite._compile.lower.fuse import fuse
 from autograd_lite._compile.lower.recompute import recompute
-from autograd_lite._compile.lower.rules import lower
 from autograd_lite._compile.lower.strides import View
 from autograd_lite._compile.rewrite.simplify import simplify
-from autograd_lite._objects.tree import flatten
-from autograd_lite._program.recorder import Recorder
+from autograd_lite._program.recorder import trace
 
 TARGET = Target("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx512f")
 
 
 def simplified(function, *shapes):
-    recorder = Recorder()
-    with recorder.active():
-        results = function(*[recorder.input(np.ones(shape, np.float32)) for shape in shapes])
-        recorder.program.outputs = list(map(recorder.operand, flatten(results)[0]))
-    return simplify(recorder.program)[0]
+    return simplify(trace(function, *[np.ones(shape, np.float32) for shape in shapes]))[0]
 
 
 def names(program):
@@ -60,7 +55,12 @@ def test_a_shared_weights_gradient_becomes_one_product():
 
 def test_bias_and_activation_join_the_product():
     (kernel,) = kernels(lambda x, w, b: ag.relu(x @ w + b), (64, 32), (32, 64), (64,))
-    assert [statement.op for statement in kernel.statements] == ["contract", "add", "relu", "copy"]
+    assert [statement.action.name for statement in kernel.statements] == [
+        "contract",
+        "add",
+        "relu",
+        "copy",
+    ]
 
 
 def test_a_reduction_never_joins_its_consumer():

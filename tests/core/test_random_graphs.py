@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from autograd_lite._core import Rule
+from autograd_lite._core.op import Rule
 from autograd_lite._ops import elementwise, products, reductions, softmax
 
 LEAF_SHAPES = [(3, 3), (3, 3), (3, 1), (3,), ()]

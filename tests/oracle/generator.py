@@ -147,6 +147,8 @@ class Program:
         if isinstance(value, np.ndarray) and self.rng.random() < 0.15:
             value = value.astype(value.dtype.newbyteorder())
         if self.rng.random() < 0.6 if argument is None else argument:
+            if argument is None and type(value) is float:  # once it is traced, it is float64
+                value = np.float64(value)
             self.arguments[name := self.name("a")] = value
             self.live.add(name)
         else:

@@ -1,7 +1,7 @@
 """`compile`: record a function once per situation, and replay it as native code."""
 
+import dataclasses
 import functools
-import itertools
 import os
 import threading
 import types
@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
-
-import numpy as np
 
 from autograd_lite._compile.capture.bytecode_names import CodeLog
 from autograd_lite._compile.capture.inputs import Inputs, kind_of
@@ -26,12 +24,12 @@ from autograd_lite._compile.capture.recording import (
 from autograd_lite._compile.capture.replay import Entry
 from autograd_lite._compile.capture.script import MISS
 from autograd_lite._compile.capture.side_effects import Watch
-from autograd_lite._compile.cpu.target import PYTHON_IS_SUPPORTED
-from autograd_lite._compile.rewrite.simplify import frozen
+from autograd_lite._compile.cpu.object_layout import PYTHON_IS_SUPPORTED
 from autograd_lite._compile.runtime.profile import Profile
 from autograd_lite._core import mode
-from autograd_lite._objects.source import user_line
+from autograd_lite._objects.source import SourceLine, user_line
 from autograd_lite._objects.tree import Structure, flatten, is_record, kinds
+from autograd_lite._ops.mathematics import floor_divide, remainder
 from autograd_lite._program.program import Var
 from autograd_lite._program.recorder import Capture
 from autograd_lite._tensor.context import context
@@ -73,7 +71,7 @@ def compile(function: Callable[P, R]) -> "Compiled[P, R]":
     ...     loss.backward()
     ...     w.assign(w - 0.25 * w.grad)
     ...     return loss
-    >>> [step(np.zeros(2)).item() for _ in range(3)]
+    >>> [step(ag.zeros(2)).item() for _ in range(3)]
     [5.0, 1.25, 0.3125]
     """
     if not callable(function):
@@ -228,7 +226,7 @@ def _inside_transform(values: Iterable[Any]) -> bool:
 def _loses_python_types(recording: Recording) -> bool:
     """Whether `%`, `//` or a comparison of floats gave a NumPy type, where Python's would not."""
     return any(
-        (step.op.name in ("remainder", "floor_divide") or step.outputs[0].dtype == bool)
+        (step.op in (remainder, floor_divide) or step.outputs[0].dtype == bool)
         and all(x.weak if type(x) is Var else type(x) in (int, float) for x in step.operands)
         for step in recording.program.instructions
     )
@@ -243,25 +241,18 @@ def _refuse_disguised_arrays(sources: list[Source], reachable: Reachable) -> Non
 
 def _refuse_differences(first: Recording, second: Recording) -> None:
     """Raise if two recordings of one call differ, as they do if a clock was read."""
-    for a, b in itertools.zip_longest(_outline(first), _outline(second)):
+    for (line, a), (_, b) in zip(_outline(first), _outline(second), strict=True):
         if a != b:
             raise TraceError(
-                f"{(a or b)[0] or user_line()}\nThis uses a value that differs from call to call, "
+                f"{line or user_line()}\nThis uses a value that differs from call to call, "
                 "such as a clock, an iterator or np.random, which a compiled function cannot "
                 "replay. Pass it in."
             )
 
 
-def _outline(recording: Recording) -> Iterator[tuple[Any, ...]]:
-    """Each instruction and then the outputs, as (line, ...) tuples that can be compared."""
-    for step in recording.program.instructions:
-        yield step.line, step.op.name, *map(_comparable, step.operands)
+def _outline(recording: Recording) -> Iterator[tuple[SourceLine | None, str]]:
+    """Each line of the program's text, with the user's line that it came from."""
     results = [r.value for r in recording.results if type(r.value) is not Capture]
-    yield None, *map(_comparable, [*recording.writes.values(), *results])
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        # A long double is padded with whatever was in memory.
-        return repr(value.tolist()) if value.dtype.char in "gG" else value.tobytes()
-    return repr(value) if type(value) is Var else frozen(value)
+    program = dataclasses.replace(recording.program, outputs=[*recording.writes.values(), *results])
+    origins = [None, *[step.line for step in program.instructions], None]
+    return zip(origins, program.lines(identify=type), strict=True)

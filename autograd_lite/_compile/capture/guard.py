@@ -15,6 +15,7 @@ from autograd_lite._compile.capture.script import Script
 from autograd_lite._compile.runtime import threads
 from autograd_lite._core import TAPE, mode
 from autograd_lite._objects.tree import Structure, is_record
+from autograd_lite._ops.elementwise import divide, power
 from autograd_lite._program.program import Instruction, Program, Var
 from autograd_lite._program.recorder import Capture
 from autograd_lite._tensor.mutability import ELEMENT, READ_ONLY, is_scalar
@@ -198,8 +199,8 @@ class Guard:
 
 
 def _may_leave_the_reals(step: Instruction) -> bool:
-    divides = step.op.name == "divide" and type(step.operands[1]) is Var
-    return divides or step.op.name == "power"
+    divides = step.op is divide and type(step.operands[1]) is Var
+    return divides or step.op is power
 
 
 def _stays_finite(program: Program, *floats: float) -> bool:

@@ -15,6 +15,7 @@ from autograd_lite._compile.capture.places import Place, same, same_content
 from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._compile.capture.recording import Kind, Source
 from autograd_lite._compile.capture.replay import Entry
+from autograd_lite._core.dtypes import is_number
 from autograd_lite._objects.tree import Structure, field_names, is_record
 from autograd_lite._tensor.tensor import Tensor
 
@@ -23,7 +24,7 @@ def kind_of(value: Any) -> Kind:
     """How a value that changes between calls enters the program."""
     if isinstance(value, Tensor):
         return Kind.TENSOR
-    if isinstance(value, np.ndarray | np.floating) and value.dtype.kind in "fciub":
+    if isinstance(value, np.ndarray | np.floating) and is_number(value):
         return Kind.ARRAY
     return Kind.FLOAT if type(value) is float else Kind.CONSTANT
 

@@ -9,13 +9,24 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
+from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.cpu.tiling import Axis, choose_tile, chunk_size, in_chunks
+from autograd_lite._compile.ir.elementwise import ADD, MULTIPLY
 from autograd_lite._compile.lower.emitter import Emitter
-from autograd_lite._compile.lower.kernel import Depth, Statement
+from autograd_lite._compile.lower.kernel import SUM, Contract, Map, Statement
+from autograd_lite._compile.lower.rules import window_axes
 from autograd_lite._compile.lower.strides import View
 from autograd_lite._core import Shape
 from autograd_lite._ops.convolution import Geometry
 from autograd_lite._ops.windows import Pair, Window
+
+
+class CpuEmitter(Emitter):
+    """An emitter that knows the processor, for which contractions choose their layouts."""
+
+    def __init__(self, target: Target, threads: int) -> None:
+        super().__init__()
+        self.target, self.threads = target, threads
 
 
 class Factor(NamedTuple):
@@ -41,24 +52,28 @@ class Factor(NamedTuple):
             return self.spread(self.base)
         return self.arranged(order or self.base.order())
 
-    def order_along(self, axis: int) -> tuple[Sequence[int] | None] | None:
-        """(the order of a copy whose `axis` is contiguous, or None if no copy is needed)."""
-        if self.view(None).strides[axis] in (0, 1):
-            return (None,)
+    def lies_along(self, axis: int) -> bool:
+        """Whether vectors can run along `axis` without a copy."""
+        return self.view(None).strides[axis] in (0, 1)
+
+    def order_along(self, axis: int) -> Shape | None:
+        """The order of a copy that would make `axis` contiguous, if one is needed and possible."""
+        if self.lies_along(axis):
+            return None
         present = self.base.order()
         for inner in self.base.moving_axes():
             order = (*[i for i in present if i != inner], inner)
             if self.arranged(order).strides[axis] == 1:
-                return (order,)
+                return order
         return None
 
-    def emit(self, emitter: Emitter, order: Sequence[int] | None) -> View:
+    def emit(self, emitter: CpuEmitter, order: Sequence[int] | None) -> View:
         if self.is_padded:
             return self.spread(emitter.padded(self.base, self.widths, order or self.base.order()))
         return self.spread(self.base if order is None else emitter.reordered(self.base, order))
 
 
-class _Plan(NamedTuple):
+class _Candidate(NamedTuple):
     cycles: float
     vector: int
     factors: tuple[Factor, Factor]
@@ -85,16 +100,19 @@ def _loops(a: View, b: View, kept: int, vector: int) -> tuple[list[int], tuple[A
     return order, _merged_axes(a, b, summed)
 
 
-def _plans(emitter: Emitter, x: Factor, y: Factor, kept: int, usual: int | None) -> list[_Plan]:
-    """One plan per axis that vectors could run along. `usual` is best left innermost."""
+def _candidates(
+    emitter: CpuEmitter, x: Factor, y: Factor, kept: int, wanted: int | None
+) -> list[_Candidate]:
+    """One candidate per axis that vectors could run along."""
     target, shape = emitter.target, x.view(None).shape
-    lanes, plans = target.lanes(x.base.dtype), []
+    last = max([i for i in range(kept) if shape[i] > 1], default=None)
+    usual = last if wanted is None else wanted
+    lanes, candidates = target.lanes(x.base.dtype), []
     for vector in [i for i, size in enumerate(shape) if size > 1]:
         first, second = (x, y) if y.view(None).strides[vector] else (y, x)
-        found = first.order_along(vector), second.order_along(vector)
-        if found[0] is None or found[1] is None:
+        orders = first.order_along(vector), second.order_along(vector)
+        if not all(o or f.lies_along(vector) for o, f in zip(orders, (first, second), strict=True)):
             continue
-        orders = found[0][0], found[1][0]
         a, b = first.view(orders[0]), second.view(orders[1])
         order, depth = _loops(a, b, kept, vector)
         steps = math.prod(axis.size for axis in depth)
@@ -112,24 +130,19 @@ def _plans(emitter: Emitter, x: Factor, y: Factor, kept: int, usual: int | None)
         for factor, copied in zip((first, second), orders, strict=True):
             cycles += bool(copied) * factor.base.size * per_element / (1 + 7 * factor.shared)
         if usual is not None and order[-1] != usual and shape[order[-1]] > 1:
-            cycles += (
-                math.prod(shape[:kept]) * per_element * (1 + (emitter.wanted_axis is not None))
-            )
-        plans.append(_Plan(cycles, vector, (first, second), orders))
-    return plans
+            cycles += math.prod(shape[:kept]) * per_element * (1 + (wanted is not None))
+        candidates.append(_Candidate(cycles, vector, (first, second), orders))
+    return candidates
 
 
-def contract(emitter: Emitter, x: Factor, y: Factor, kept: int, out: View | None = None) -> View:
-    """Sum x * y over all but the first `kept` axes, into `out` if it is given."""
+def contract(emitter: CpuEmitter, x: Factor, y: Factor, kept: int, wanted: int | None) -> View:
+    """Sum x * y over all but the first `kept` axes. A consumer wants axis `wanted` innermost."""
     shape, dtype = x.view(None).shape, x.base.dtype
-    usual = max([i for i in range(kept) if shape[i] > 1], default=None)
-    if out is None and emitter.wanted_axis is not None and (kept != 5 or emitter.wanted_axis < 3):
-        usual = emitter.wanted_axis
-    plans = _plans(emitter, x, y, kept, usual)
-    if not plans or math.prod(shape[kept:]) == 1:
+    candidates = _candidates(emitter, x, y, kept, wanted)
+    if not candidates or math.prod(shape[kept:]) == 1:
         result = _by_elements(emitter, x.emit(emitter, None), y.emit(emitter, None), kept)
     else:
-        _, vector, factors, orders = min(plans, key=lambda plan: plan.cycles)
+        _, vector, factors, orders = min(candidates, key=lambda candidate: candidate.cycles)
         first, second = factors
         if vector < kept and not orders[0]:
             orders = _row_order(emitter, first, second, kept, vector), orders[1]
@@ -137,19 +150,17 @@ def contract(emitter: Emitter, x: Factor, y: Factor, kept: int, out: View | None
         order, depth = _loops(a, b, kept, vector)
         result = View.dense(shape[:kept], dtype, order)
         a, b = (v._replace(shape=v.shape[:kept], strides=v.strides[:kept]) for v in (a, b))
-        result = _split_depth(emitter, a, b, result, order, Depth(depth, vector >= kept))
-    if out is not None:
-        emitter.copy(result, out)
+        result = _split_depth(emitter, a, b, result, order, Contract(depth, vector >= kept))
     return result
 
 
-def _by_elements(emitter: Emitter, a: View, b: View, kept: int) -> View:
-    products = emitter.map("multiply", [a, b], a.dtype, a.dtype)
-    total = emitter.reduce("sum", products, range(kept, len(a.shape)), a.dtype)
+def _by_elements(emitter: CpuEmitter, a: View, b: View, kept: int) -> View:
+    products = emitter.map(Map(MULTIPLY, a.dtype), [a, b], a.dtype)
+    total = emitter.reduce(SUM, products, range(kept, len(a.shape)), a.dtype)
     return total._replace(shape=total.shape[:kept], strides=total.strides[:kept])
 
 
-def _packs_itself(emitter: Emitter, b: Factor, a: Factor, kept: int, vector: int) -> bool:
+def _packs_itself(emitter: CpuEmitter, b: Factor, a: Factor, kept: int, vector: int) -> bool:
     """Whether the kernel should copy `b` panel by panel as it goes, which keeps it in cache."""
     view = b.view(None)
     if b.is_padded or not any(view.strides[i] == 1 for i in view.moving_axes() if i >= kept):
@@ -161,18 +172,17 @@ def _packs_itself(emitter: Emitter, b: Factor, a: Factor, kept: int, vector: int
     )
 
 
-def _row_order(emitter: Emitter, a: Factor, b: Factor, kept: int, vector: int) -> Shape | None:
+def _row_order(emitter: CpuEmitter, a: Factor, b: Factor, kept: int, vector: int) -> Shape | None:
     """The order of a copy of `a`, if many passes down its columns would thrash the cache."""
     view, size = a.view(None), a.base.dtype.itemsize
     if len(view.shape) != kept + 1 or view.strides[vector] or abs(view.strides[-1]) * size < 2048:
         return None
     passes = view.shape[vector] * size // (4 * emitter.target.vector_bytes)
-    found = a.order_along(kept)
-    return tuple(found[0]) if found and found[0] and passes >= 8 else None
+    return a.order_along(kept) if passes >= 8 else None
 
 
 def _split_depth(
-    emitter: Emitter, a: View, b: View, out: View, order: list[int], depth: Depth
+    emitter: CpuEmitter, a: View, b: View, out: View, order: list[int], depth: Contract
 ) -> View:
     """Emit the contraction. A long sum goes in pieces that fit the cache and run in parallel."""
     (count, a_step, b_step), *inner = depth.axes
@@ -185,7 +195,7 @@ def _split_depth(
     )
     panel = length // count * 4 * emitter.target.vector_bytes
     smaller = min(view.distinct * length for view in (a, b)) * itemsize
-    accumulators = out.size // (1 if depth.across else emitter.target.lanes(out.dtype))
+    accumulators = out.size // (1 if depth.vector_reduction else emitter.target.lanes(out.dtype))
     lonely = accumulators <= 24 * emitter.threads  # too few tiles to share
     if out.size * itemsize <= 2 * budget and (smaller > budget or lonely):
         wanted = max(budget // max(touched, 1), 256 * count // length)
@@ -210,17 +220,19 @@ def _split_depth(
             for view, step in ((a, a_step), (b, b_step))
         )
         piece = partial.slice((slice(start, start + number),))
-        loops = Depth(((size, a_step, b_step), *inner), depth.across)
-        emitter.emit(piece.size, Statement("contract", operands, piece.access(lifted), loops))
+        loops = Contract(((size, a_step, b_step), *inner), depth.vector_reduction)
+        emitter.emit(piece.size, Statement(loops, operands, piece.access(lifted)))
     if partial.shape[0] > 8:
-        return emitter.reduce("sum", partial, [0], out.dtype).slice((0,))
+        return emitter.reduce(SUM, partial, [0], out.dtype).slice((0,))
     total = partial.slice((0,))
     for piece_number in range(1, partial.shape[0]):  # unlike a reduction, this can fuse onwards
-        total = emitter.map("add", [total, partial.slice((piece_number,))], out.dtype, out.dtype)
+        total = emitter.map(Map(ADD, out.dtype), [total, partial.slice((piece_number,))], out.dtype)
     return total
 
 
-def matmul(emitter: Emitter, a: View, b: View, shape: Shape, shared: Sequence[bool]) -> View:
+def matmul(
+    emitter: CpuEmitter, a: View, b: View, shape: Shape, shared: Sequence[bool], wanted: int | None
+) -> View:
     """Axes: the stack's, row, column; then the summed one."""
     full = (*shape, a.shape[-1])
 
@@ -233,14 +245,7 @@ def matmul(emitter: Emitter, a: View, b: View, shape: Shape, shared: Sequence[bo
         return x.slice((*[slice(None)] * (n - 2), None)).broadcast_to(full)
 
     x, y = Factor(a, rows, shared=shared[0]), Factor(b, columns, shared=shared[1])
-    return contract(emitter, x, y, len(shape))
-
-
-def window_axes(x: View, window: Window, counts: Shape) -> list[list[Pair]]:
-    """An image's (size, stride) axes: [batch, row, column], and [row, column] within a window."""
-    places = [(counts[i], window.stride[i] * x.strides[1 + i]) for i in (0, 1)]
-    taps = [(window.size[i], window.dilation[i] * x.strides[1 + i]) for i in (0, 1)]
-    return [[(x.shape[0], x.strides[0]), *places], taps]
+    return contract(emitter, x, y, len(shape), wanted)
 
 
 def _own(x: View, *axes: int) -> list[Pair]:
@@ -257,7 +262,14 @@ def _grouped(x: View, groups: int) -> tuple[Pair, Pair]:
     return (groups, each * x.strides[3]), (each, x.strides[3])
 
 
-def conv(emitter: Emitter, x: View, w: View, shape: Shape, geometry: Geometry) -> View:
+def _over_groups(emitter: CpuEmitter, x: Factor, y: Factor, wanted: int | None) -> View:
+    """`contract` for a convolution, whose result has its last axis split into (group, channel)."""
+    return contract(emitter, x, y, 5, 4 if wanted == 3 and x.view(None).shape[4] > 1 else wanted)
+
+
+def conv(
+    emitter: CpuEmitter, x: View, w: View, shape: Shape, geometry: Geometry, wanted: int | None
+) -> View:
     """Axes: image, row, column, group, output; then tap row, tap column, input."""
     window, padding, groups = geometry
 
@@ -270,10 +282,12 @@ def conv(emitter: Emitter, x: View, w: View, shape: Shape, geometry: Geometry) -
         return w.restrided([*_absent(*shape[:3]), *_grouped(w, groups), *_own(w, 0, 1, 2)])
 
     images = Factor(x, patches, [(0, 0), *padding, (0, 0)])
-    return emitter.reshaped(contract(emitter, images, Factor(w, filters), 5), shape)
+    return emitter.reshaped(_over_groups(emitter, images, Factor(w, filters), wanted), shape)
 
 
-def conv_filter_grad(emitter: Emitter, x: View, z: View, shape: Shape, geometry: Geometry) -> View:
+def conv_filter_grad(
+    emitter: CpuEmitter, x: View, z: View, shape: Shape, geometry: Geometry, wanted: int | None
+) -> View:
     """Axes: tap row, tap column, input, group, output; then image, row, column."""
     window, padding, groups = geometry
 
@@ -286,10 +300,10 @@ def conv_filter_grad(emitter: Emitter, x: View, z: View, shape: Shape, geometry:
         return z.restrided([*_absent(*shape[:3]), *_grouped(z, groups), *_own(z, 0, 1, 2)])
 
     images = Factor(x, patches, [(0, 0), *padding, (0, 0)])
-    return emitter.reshaped(contract(emitter, images, Factor(z, outputs), 5), shape)
+    return emitter.reshaped(_over_groups(emitter, images, Factor(z, outputs), wanted), shape)
 
 
-class _Phase(NamedTuple):
+class _Residue(NamedTuple):
     """The pixels `start::stride` of one axis, and the taps that reach them.
 
     Pixel number j of them gets z[j + first + k * step] * w[taps[k]], summed over k.
@@ -302,34 +316,38 @@ class _Phase(NamedTuple):
     step: int
 
 
-def _phases(size: int, geometry: Geometry, axis: int) -> list[_Phase]:
+def _residues(size: int, geometry: Geometry, axis: int) -> list[_Residue]:
     taps, stride, dilation = (pair[axis] for pair in geometry.window)
     pad, gap = geometry.padding[axis][0], stride // math.gcd(stride, dilation)
-    phases = []
+    residues = []
     for start in range(min(stride, size)):
         reaching = [t for t in range(taps) if (start + pad - t * dilation) % stride == 0]
         last = reaching[-1] if reaching else -1
         first = (start + pad - last * dilation) // stride
         count = len(range(start, size, stride))
-        phases.append(_Phase(start, count, range(last, -1, -gap), first, gap * dilation // stride))
-    return phases
+        residues.append(
+            _Residue(start, count, range(last, -1, -gap), first, gap * dilation // stride)
+        )
+    return residues
 
 
-def conv_input_grad(emitter: Emitter, z: View, w: View, shape: Shape, geometry: Geometry) -> View:
+def conv_input_grad(
+    emitter: CpuEmitter, z: View, w: View, shape: Shape, geometry: Geometry, wanted: int | None
+) -> View:
     """A convolution of `z` with the flipped filters, once per position within the stride.
 
     Axes: image, row, column, group, input; then tap row, tap column, output.
     """
     groups, stride = geometry.groups, geometry.window.stride
-    phases = [_phases(shape[1 + axis], geometry, axis) for axis in (0, 1)]
+    residues = [_residues(shape[1 + axis], geometry, axis) for axis in (0, 1)]
     widths = [(0, 0)] * 4
     for axis in (0, 1):
-        live = [p for p in phases[axis] if p.taps]
+        live = [p for p in residues[axis] if p.taps]
         low = min((p.first for p in live), default=0)
         high = max((p.first + p.count_ + (len(p.taps) - 1) * p.step for p in live), default=0)
         widths[1 + axis] = max(-low, 0), max(high - z.shape[1 + axis], 0)
 
-    def phase(both: Sequence[_Phase], out: View | None) -> View:
+    def pixels_of(both: Sequence[_Residue], wanted: int | None) -> View:
         counts = [p.count_ for p in both]
         window = Window(
             (len(both[0].taps), len(both[1].taps)), (1, 1), (both[0].step, both[1].step)
@@ -346,17 +364,18 @@ def conv_input_grad(emitter: Emitter, z: View, w: View, shape: Shape, geometry: 
             group, channel = _grouped(w, groups)
             return w.restrided([*_absent(shape[0], *counts), group, *_own(w, 2, 0, 1), channel])
 
-        factors = Factor(z, patches, widths), Factor(w, filters, shared=out is not None)
-        return contract(emitter, *factors, 5, out)
+        factors = Factor(z, patches, widths), Factor(w, filters, shared=stride != (1, 1))
+        return _over_groups(emitter, *factors, wanted)
 
     if stride == (1, 1):
-        return emitter.reshaped(phase([phases[0][0], phases[1][0]], None), shape)
+        return emitter.reshaped(pixels_of([residues[0][0], residues[1][0]], wanted), shape)
     result = View.dense(shape, z.dtype)
-    for rows, columns in product(*phases):
+    for rows, columns in product(*residues):
         key = slice(None), slice(rows.start, None, stride[0]), slice(columns.start, None, stride[1])
         part = result.slice(key)
         if rows.taps and columns.taps:
-            phase([rows, columns], part.restrided([*_own(part, 0, 1, 2), *_grouped(part, groups)]))
+            pixels = pixels_of([rows, columns], None if wanted is None or shape[3] == 1 else 3)
+            emitter.copy(pixels, part.restrided([*_own(part, 0, 1, 2), *_grouped(part, groups)]))
         else:
             emitter.copy(z.dtype.type(0), part)
     return result

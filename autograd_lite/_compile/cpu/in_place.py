@@ -5,8 +5,9 @@ import math
 from collections import defaultdict
 
 from autograd_lite._compile.cpu.nests import Nest, plain_copy
+from autograd_lite._compile.cpu.spec import Store, lines_of
 from autograd_lite._compile.cpu.target import Target
-from autograd_lite._compile.lower.kernel import Fallback, dependencies
+from autograd_lite._compile.lower.kernel import Check, Contract, Fallback, Transpose, dependencies
 from autograd_lite._compile.lower.strides import Buffer
 
 Task = Nest | Fallback
@@ -22,7 +23,7 @@ def followers(before: dict[Task, dict[Task, None]]) -> dict[Task, list[Task]]:
 
 
 def _can_fail(task: Task) -> bool:
-    return isinstance(task, Fallback) or task.has("check")
+    return isinstance(task, Fallback) or task.has(Check)
 
 
 def with_safe_writes(
@@ -102,15 +103,15 @@ def with_safe_writes(
 
 def _in_step(task: Task, old: int | None, new: Buffer) -> bool:
     """Whether the task reads each old element only just before it writes the new one."""
-    if not isinstance(task, Nest) or task.spec.generator == "transpose":
+    if not isinstance(task, Nest) or task.spec.generator is Transpose:
         return False
-    factors = [i for line in task.body if line.op == "contract" for i in line.detail]
+    factors = [i for line in lines_of(task.body, Contract) for i in line.operands]
     walks = {
-        (operand.offset, operand.strides) if not operand.roaming and i not in factors else None
+        (operand.offset, operand.strides) if not operand.indirect and i not in factors else None
         for i, operand in enumerate(task.operands)
         if operand.buffer is new or operand.buffer.slot == old
     }
-    stores = [task.operands[line.detail].buffer for line in task.body if line.op == "store"]
+    stores = [task.operands[line.operands[0]].buffer for line in lines_of(task.body, Store)]
     looped = task.sizes[: task.summed.index(True)] if factors else task.sizes
     once_each = stores.count(new) == 1 and math.prod(looped) == new.size
     return once_each and len(walks) == 1 and None not in walks

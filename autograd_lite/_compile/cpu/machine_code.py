@@ -12,8 +12,9 @@ from autograd_lite._compile.cpu.llvm_calls import uninterrupted
 from autograd_lite._compile.cpu.spec import Spec
 from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.ir.builder import Function
+from autograd_lite._compile.lower.kernel import Contract, Fourier, Map, Transpose
 
-_GENERATORS = {"map": maps, "contract": contraction, "transpose": copies, "fourier": butterflies}
+_GENERATORS = {Map: maps, Contract: contraction, Transpose: copies, Fourier: butterflies}
 _ATTRIBUTES = (
     'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
 )

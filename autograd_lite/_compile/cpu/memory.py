@@ -14,7 +14,7 @@ ALIGNMENT = 64
 _PAGE = 4096
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Bytes from the start of the arena: offset + thread * per_thread + part * per_part."""
 
     offset: int
@@ -78,7 +78,7 @@ def _shares(stages: list[Phase | Fallback], threads: int) -> dict[Buffer, int]:
 
 def allocate(
     stages: list[Phase | Fallback], threads: int, start: int
-) -> tuple[dict[Buffer, Place], int]:
+) -> tuple[dict[Buffer, Placement], int]:
     """The place of each scratch buffer, from `start` on, and the arena's size.
 
     Shares go in a private region per thread. Next to each other, the processor's prefetching would
@@ -113,13 +113,13 @@ def allocate(
 
     region = private.size and private.size + 2 * _PAGE
 
-    def place(buffer: Buffer) -> Place:
+    def place(buffer: Buffer) -> Placement:
         if buffer not in shares:
-            return Place(blocks[buffer][0])
+            return Placement(blocks[buffer][0])
         offset, share = common.size + blocks[buffer][0], buffer.nbytes // shares[buffer]
         if shares[buffer] == threads:
-            return Place(offset, 0, region - share)
-        return Place(offset, region, -share)
+            return Placement(offset, 0, region - share)
+        return Placement(offset, region, -share)
 
     return {buffer: place(buffer) for buffer in blocks}, common.size + threads * region
 

@@ -10,35 +10,44 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.cpu.codegen.butterflies import working_length
-from autograd_lite._compile.cpu.spec import Line, Spec
+from autograd_lite._compile.cpu.spec import Line, Literal, Load, Spec, Store, lines_of
 from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.cpu.tiling import Axis, choose_tile, chunk_size, in_chunks
-from autograd_lite._compile.ir.elementwise import BRANCHING, COSTLY
+from autograd_lite._compile.ir.elementwise import Scalar
 from autograd_lite._compile.lower.kernel import (
-    REDUCTIONS,
-    SCANS,
-    SCATTERS,
+    Action,
+    Check,
+    Contract,
     Fallback,
+    Fourier,
+    Gather,
     Kernel,
+    Map,
+    Reduce,
+    Scan,
+    Scatter,
     Statement,
     Step,
+    Transpose,
 )
 from autograd_lite._compile.lower.strides import Access, Buffer, loop_sizes, merged, strides_over
+from autograd_lite._compile.rewrite.fourier import working_length
 from autograd_lite._core import Shape
+from autograd_lite._core.dtypes import is_float
 
 _LONGEST_SUM = 512  # additions into one accumulator; longer sums go in stages, for accuracy
 _PARALLEL_SUM = 4096  # elements from which a sum over the outermost axis is worth sharing
+_LOAD, _STORE = Load(), Store()
 
 
 class Operand(NamedTuple):
-    """A pointer that a nest gets. A `roaming` one may go anywhere in its buffer."""
+    """A pointer that a nest gets. An `indirect` one may go anywhere in its buffer."""
 
     buffer: Buffer
     offset: int
     strides: Shape
     written: bool = False
-    roaming: bool = False
+    indirect: bool = False
 
 
 @dataclass(eq=False)
@@ -73,8 +82,11 @@ class Nest:
             if x.written
         )
 
-    def has(self, *ops: str) -> bool:
-        return any(line.op in ops for line in self.body)
+    def has(self, *kinds: type[Action]) -> bool:
+        return any(type(line.action) in kinds for line in self.body)
+
+    def scalars(self) -> list[Scalar]:
+        return [line.action.scalar for line in lines_of(self.body, Map)]
 
 
 def to_nests(steps: list[Step], target: Target, threads: int) -> list[Nest | Fallback]:
@@ -87,15 +99,15 @@ def to_nests(steps: list[Step], target: Target, threads: int) -> list[Nest | Fal
             continue
         own = set(step.reads())
         stored = {b for b in step.writes() if b.slot is not None or readers[b] > (b in own)}
-        result += _finished(_nest(step, stored), step, target, threads)
+        result += _finished(_nest(step, stored), target, threads)
     return result
 
 
 def plain_copy(source: Buffer, out: Buffer, target: Target) -> Nest:
     """A nest that copies a whole buffer, of any type, as bytes."""
     byte = np.dtype(np.uint8)
-    body = Line("load", byte, (), 0), Line("store", byte, (0,), 1)
-    operands = [Operand(source, 0, (1,), roaming=True), Operand(out, 0, (1,), True, roaming=True)]
+    body = Line(_LOAD, byte, (), (0,)), Line(_STORE, byte, (0,), (1,))
+    operands = [Operand(source, 0, (1,), indirect=True), Operand(out, 0, (1,), True, indirect=True)]
     nest = _as_map(Nest((out.nbytes,), (False,), operands, body, [], False), target)
     nest.spec = nest.spec._replace(dtypes=(byte, byte))
     return nest
@@ -104,7 +116,7 @@ def plain_copy(source: Buffer, out: Buffer, target: Target) -> Nest:
 def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
     """Number the kernel's values and operands."""
     sizes = loop_sizes(kernel.cuts()) or (1,)
-    depth = next((s.detail.axes for s in kernel.statements if s.op == "contract"), ())
+    depth = next((a.axes for a, _, _ in kernel.statements if type(a) is Contract), ())
     summed = (False,) * len(sizes)
     operands: dict[Operand, int] = {}
     body: dict[Line, int] = {}
@@ -117,39 +129,39 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
             Operand(access.buffer, access.offset, strides, **role), len(operands)
         )
 
-    def line(op: str, dtype: np.dtype, args: Any, detail: Any) -> int:
-        return body.setdefault(Line(op, dtype, tuple(args), detail), len(body))
+    def line(action: Action, dtype: np.dtype, args: Any, *pointers: int) -> int:
+        return body.setdefault(Line(action, dtype, tuple(args), pointers), len(body))
 
     def value(arg: Any) -> int:
         if type(arg) is not Access:
-            return line("constant", arg.dtype, (), arg.tobytes())
-        return values[arg] if arg in values else line("load", arg.dtype, (), operand(arg))
+            return line(Literal(arg.tobytes()), arg.dtype, ())
+        return values[arg] if arg in values else line(_LOAD, arg.dtype, (), operand(arg))
 
-    for op, args, out, detail in kernel.statements:
+    for action, args, out in kernel.statements:
         if out is None:
-            stores.append((op, detail, [value(args[0])], None))
-        elif op in REDUCTIONS or op in SCANS:
-            totals = detail if op in SCANS else out.runs
+            stores.append((action, np.dtype(bool), [value(args[0])]))
+        elif isinstance(action, Reduce | Scan):
+            totals = action.totals if isinstance(action, Scan) else out.runs
             summed = tuple(stride == 0 for stride in strides_over(totals, sizes))
-            stores.append((op, out.dtype, [value(args[0])], operand(out, written=True)))
-        elif op == "fourier":
+            stores.append((action, out.dtype, [value(args[0])], operand(out, written=True)))
+        elif isinstance(action, Fourier):
             for access in (args[0], out, args[1]):
-                operand(access, written=access is out, roaming=True)
-            line(op, out.dtype, (), detail)
-        elif op in SCATTERS:
-            place = (operand(out, written=True, roaming=True), *detail)
-            stores.append((op, out.dtype, list(map(value, args)), place))
+                operand(access, written=access is out, indirect=True)
+            line(action, out.dtype, ())
+        elif isinstance(action, Scatter):
+            table = operand(out, written=True, indirect=True)
+            stores.append((action, out.dtype, list(map(value, args)), table))
         else:
-            if op == "contract":
+            if isinstance(action, Contract):
                 factors = [operand(args[i], tuple(axis[1 + i] for axis in depth)) for i in (0, 1)]
-                values[out] = line(op, out.dtype, (), tuple(factors))
-            elif op == "take":
-                place = (operand(args[0], roaming=True), *detail)
-                values[out] = line(op, out.dtype, [value(args[1])], place)
+                values[out] = line(action, out.dtype, (), *factors)
+            elif isinstance(action, Gather):
+                table = operand(args[0], indirect=True)
+                values[out] = line(action, out.dtype, [value(args[1])], table)
             else:
-                values[out] = line(op, out.dtype, map(value, args), detail)
+                values[out] = line(action, out.dtype, map(value, args))
             if out.buffer in stored:
-                stores.append(("store", out.dtype, [values[out]], operand(out, written=True)))
+                stores.append((_STORE, out.dtype, [values[out]], operand(out, written=True)))
     for store in stores:  # last, so that a result can take the place of an operand
         line(*store)
     return Nest(
@@ -162,22 +174,20 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
     )
 
 
-def _finished(nest: Nest, kernel: Kernel | None, target: Target, threads: int) -> list[Nest]:
-    if nest.has("contract"):
-        assert kernel is not None
-        across = next(s.detail.across for s in kernel.statements if s.op == "contract")
-        return [_as_contraction(nest, across, target, threads)]
-    if nest.has("transpose"):
+def _finished(nest: Nest, target: Target, threads: int) -> list[Nest]:
+    if nest.has(Contract):
+        return [_as_contraction(nest, target, threads)]
+    if nest.has(Transpose):
         return [_as_transpose(nest, target)]
-    if nest.has("fourier"):
+    if nest.has(Fourier):
         return [_as_fourier(nest, target)]
-    stages = _in_stages(nest, _lanes(nest, target)) if nest.has(*REDUCTIONS) else None
+    stages = _in_stages(nest, _lanes(nest, target)) if nest.has(Reduce) else None
     if stages is None:
         return [_as_map(nest, target)]
-    return [done for stage in stages for done in _finished(stage, None, target, threads)]
+    return [done for stage in stages for done in _finished(stage, target, threads)]
 
 
-def _with_spec(nest: Nest, generator: str, blocks: Any, lanes: int, **flags: bool) -> Nest:
+def _with_spec(nest: Nest, generator: type[Action], blocks: Any, lanes: int, **flags: bool) -> Nest:
     dtypes = tuple(operand.buffer.dtype for operand in nest.operands)
     strides = tuple(operand.strides for operand in nest.operands)
     nest.spec = Spec(
@@ -196,27 +206,25 @@ def _with_spec(nest: Nest, generator: str, blocks: Any, lanes: int, **flags: boo
 
 def _lanes(nest: Nest, target: Target) -> int:
     """One register's worth of the widest float, or more to overlap long chains of operations."""
-    if nest.has(*SCANS) and nest.summed[-1]:
+    if nest.has(Scan) and nest.summed[-1]:
         return 1
-    if nest.has(*SCATTERS):
-        table = next(line.detail[0] for line in nest.body if line.op in SCATTERS)
-        if not nest.operands[table].strides[-1]:
+    for line in lines_of(nest.body, Scatter):
+        if not nest.operands[line.operands[0]].strides[-1]:
             return 1  # only the index tells the lanes apart, and it may name a place twice
-    floats = [line.dtype for line in nest.body if line.dtype.kind == "f"]
+    floats = [line.dtype for line in nest.body if is_float(line.dtype)]
     widest = max(floats or [line.dtype for line in nest.body], key=lambda dtype: dtype.itemsize)
     lanes, size = min(target.lanes(widest), target.vector_bytes // 2), nest.sizes[-1]
-    sums = sum(line.op in REDUCTIONS for line in nest.body)
-    most = 4 if 0 < sums <= 2 and len(nest.body) <= 6 else 4 if nest.has(*COSTLY) else 1
+    sums = len(lines_of(nest.body, Reduce))
+    costly = any(scalar.costly for scalar in nest.scalars())
+    most = 4 if costly or (0 < sums <= 2 and len(nest.body) <= 6) else 1
     while most > 1 and (size % (most * lanes) and size < 16 * most * lanes):
         most //= 2
     return min(lanes * most, 1 << (size - 1).bit_length())
 
 
 def _body_cycles(nest: Nest, elements: int, lanes: int) -> float:
-    work = sum(
-        8 if line.op in COSTLY else 1.5 if line.op in ("load", "store") else 0.4
-        for line in nest.body
-    )
+    costly, moves = sum(x.costly for x in nest.scalars()), len(lines_of(nest.body, Load, Store))
+    work = 8 * costly + 1.5 * moves + 0.4 * (len(nest.body) - costly - moves)
     return work * elements / lanes
 
 
@@ -224,9 +232,9 @@ def _as_map(nest: Nest, target: Target) -> Nest:
     lanes, last = _lanes(nest, target), len(nest.sizes) - 1
     blocks, units = [], 1
     for axis, size in enumerate(nest.sizes):
-        if units >= 16 or (axis == last and nest.has(*SCATTERS)):
+        if units >= 16 or (axis == last and nest.has(Scatter)):
             break
-        # Where a scatter's result stands still, two blocks could name the same place.
+        # Where a scatter's result has stride 0, two blocks could name the same place.
         if not nest.summed[axis] and all(x.strides[axis] for x in nest.operands if x.written):
             step = 1
             if axis == last:
@@ -239,10 +247,12 @@ def _as_map(nest: Nest, target: Target) -> Nest:
     short_rows = (
         last > 0 and nest.sizes[-1] <= min(lanes, 2 * width) and True not in nest.summed[:-1]
     )
-    if short_rows and nest.has(*COSTLY) and not nest.has(*BRANCHING) and nest.sizes[-2] >= 16:
+    costly = any(scalar.costly for scalar in nest.scalars())
+    branches = nest.has(Check) or any(scalar.branches for scalar in nest.scalars())
+    if short_rows and costly and not branches and nest.sizes[-2] >= 16:
         blocks = [(axis, 4 if axis == last - 1 else 1) for axis in range(last)]
-        return _with_spec(nest, "map", blocks, lanes, interleaves=True)
-    return _with_spec(nest, "map", blocks, lanes)
+        return _with_spec(nest, Map, blocks, lanes, interleaves=True)
+    return _with_spec(nest, Map, blocks, lanes)
 
 
 def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
@@ -259,13 +269,13 @@ def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
     chunk = chunk_size(count, max(wanted, 8 * width * count // length))
     total = -(-count // chunk)
     partials, finals = {}, []
-    for line in nest.body:
-        if line.op in REDUCTIONS:
-            out = nest.operands[line.detail].buffer
-            partials[line.detail] = Buffer(total * out.size, out.dtype)
-            source = Access(partials[line.detail], 0, ((total * out.size, 1),))
-            result = Access(out, 0, merged(((total, 0), (out.size, 1))))
-            finals.append(Statement(line.op, (source,), result, out.dtype))
+    for action, _, _, (position,) in lines_of(nest.body, Reduce):
+        out = nest.operands[position].buffer
+        partials[position] = Buffer(total * out.size, out.dtype)
+        source = Access(partials[position], 0, ((total * out.size, 1),))
+        finals.append(
+            Statement(action, (source,), Access(out, 0, merged(((total, 0), (out.size, 1)))))
+        )
     stages = []
     for start, number, size in in_chunks(count, chunk):
         operands = []
@@ -291,32 +301,30 @@ def _as_transpose(nest: Nest, target: Target) -> Nest:
         axis: step if nest.sizes[axis] % step == 0 and nest.sizes[axis] > step else lanes
         for axis, step in steps.items()
     }
-    return _with_spec(nest, "transpose", [(i, steps.get(i, 1)) for i in range(last + 1)], lanes)
+    return _with_spec(nest, Transpose, [(i, steps.get(i, 1)) for i in range(last + 1)], lanes)
 
 
 def _as_fourier(nest: Nest, target: Target) -> Nest:
-    dtype, points, last = (
-        nest.body[0].dtype,
-        working_length(nest.body[0].detail.points),
-        len(nest.sizes) - 1,
-    )
+    action, dtype, *_ = nest.body[0]
+    points, last = working_length(action.points), len(nest.sizes) - 1
     lanes = target.lanes(dtype)
-    _with_spec(nest, "fourier", [(i, lanes if i == last else 1) for i in range(last + 1)], lanes)
+    _with_spec(nest, Fourier, [(i, lanes if i == last else 1) for i in range(last + 1)], lanes)
     nest.cycles = 30 + nest.spec.units * points * (10 + 2 * math.log2(points))
     nest.scratch = 4 * points * target.vector_bytes + 64
     return nest
 
 
-def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> Nest:
-    factors = next(line.detail for line in nest.body if line.op == "contract")
+def _as_contraction(nest: Nest, target: Target, threads: int) -> Nest:
+    ((action, _, _, factors),) = lines_of(nest.body, Contract)
+    vector_reduction = action.vector_reduction
     a, b = (nest.operands[position].strides for position in factors)
     dtype = nest.operands[factors[0]].buffer.dtype
     lanes, kept = target.lanes(dtype), nest.summed.index(True)
     length = steps = math.prod(nest.sizes[kept:])
-    if across:
+    if vector_reduction:
         steps = length // nest.sizes[-1] * -(-nest.sizes[-1] // lanes)
     axes = tuple(map(Axis, nest.sizes[:kept], a, b))
-    cycles, extents = choose_tile(axes, steps, across, lanes, target.registers, threads)
+    cycles, extents = choose_tile(axes, steps, vector_reduction, lanes, target.registers, threads)
     counts = [-(-size // extent) for size, extent in zip(nest.sizes, extents, strict=False)]
 
     def footprint(own: Shape, other: Shape) -> int:
@@ -334,7 +342,7 @@ def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> N
     # The loops over a factor that does not fit the cache go outside, so that it streams by once.
     reuse = math.prod(counts[i] for i in range(kept) if not b[i])
     a_bytes, b_bytes, budget = footprint(a, b), footprint(b, a), target.cache_bytes // 2
-    gathers = not across and b[kept - 1] not in (0, 1)
+    gathers = not vector_reduction and b[kept - 1] not in (0, 1)
     outer = (
         b
         if gathers or (b_bytes > budget and (b_bytes > a_bytes or reuse >= 8))
@@ -344,7 +352,7 @@ def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> N
     )
     order = sorted(range(kept), key=lambda i: outer is not None and not outer[i])
     scattered = abs(b[-1]) * dtype.itemsize >= 2048 and counts[-1] > 1
-    packs = gathers or (outer is b and not across and reuse >= 8 and scattered)
+    packs = gathers or (outer is b and not vector_reduction and reuse >= 8 and scattered)
     if packs:
         panel = length * math.prod(extents[i] for i in range(kept) if b[i])
         nest.scratch = panel * dtype.itemsize
@@ -352,4 +360,4 @@ def _as_contraction(nest: Nest, across: bool, target: Target, threads: int) -> N
         cycles += 5 * panel / lanes * nest.most_parts
     nest.cycles = cycles + _body_cycles(nest, math.prod(nest.sizes[:kept]), lanes)
     blocks = [(i, extents[i]) for i in order]
-    return _with_spec(nest, "contract", blocks, lanes, across=across, packs=packs)
+    return _with_spec(nest, Contract, blocks, lanes, vector_reduction=vector_reduction, packs=packs)

@@ -1,22 +1,23 @@
 """`Plan`: a program after all passes, as plain data that the cache can keep."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from autograd_lite._compile.cpu.lowering import lower
 from autograd_lite._compile.cpu.machine_code import compile_kernels
 from autograd_lite._compile.cpu.memory import aligned, allocate
 from autograd_lite._compile.cpu.nests import Nest, to_nests
 from autograd_lite._compile.cpu.schedule import Phase, schedule
-from autograd_lite._compile.cpu.spec import Spec
+from autograd_lite._compile.cpu.spec import Literal, Load, Spec, Store
 from autograd_lite._compile.cpu.target import Target
+from autograd_lite._compile.ir.elementwise import COPY
 from autograd_lite._compile.lower.fuse import fuse
-from autograd_lite._compile.lower.kernel import REDUCTIONS, Fallback
+from autograd_lite._compile.lower.kernel import Contract, Fallback, Reduce
 from autograd_lite._compile.lower.recompute import recompute
-from autograd_lite._compile.lower.rules import lower, native_name
 from autograd_lite._compile.lower.strides import Buffer, View
-from autograd_lite._compile.runtime import cache
 from autograd_lite._core import Shape
-from autograd_lite._program.program import Program, Var
+from autograd_lite._core.dtypes import is_float
+from autograd_lite._program.program import Program
 
 ARENA = -1
 
@@ -30,7 +31,7 @@ class Address(NamedTuple):
     per_part: int = 0
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """One kernel with its operands, and what the profiler says about it."""
 
     kernel: int
@@ -47,7 +48,7 @@ class Section(NamedTuple):
 
     parts: int
     cycles: int
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
 
 
 class Strided(NamedTuple):
@@ -79,35 +80,13 @@ class Request(NamedTuple):
     protected: set[int]
     target: Target
     threads: int
-    shortcuts: bool
+    winograd: bool
 
 
 def make_plan(program: Program, request: Request) -> Plan:
-    """Compile a simplified program, or fetch the result from the cache."""
-    return cache.cached(f"{request} {fingerprint(program)}", lambda: _compile(program, request))
-
-
-def fingerprint(program: Program) -> str:
-    """Text that is equal for two simplified programs only if one plan serves both."""
-    numbers: dict[Var, int] = {}
-
-    def define(variables: Any) -> str:
-        for var in variables:
-            numbers[var] = len(numbers)
-        return repr([(var.dtype.str, var.shape, var.weak) for var in variables])
-
-    lines = [define(program.inputs)]
-    for step in program.instructions:
-        name = native_name(step)
-        operands = [f"%{numbers[x]}" if type(x) is Var else x for x in step.operands]
-        options = {key: value for key, value in step.options.items() if name and key != "error"}
-        lines.append(f"{name} {operands} {options} {define(step.outputs)}")
-    return "\n".join([*lines, repr([numbers[var] for var in program.outputs])])
-
-
-def _compile(program: Program, request: Request) -> Plan:
-    replaces, protected, target, threads, shortcuts = request
-    kernels = lower(program, target, threads, shortcuts, protected)
+    """Compile a simplified program."""
+    replaces, protected, target, threads, winograd = request
+    kernels = lower(program, target, threads, winograd, protected)
     nests = to_nests(recompute(fuse(kernels)), target, threads)
     stages = schedule(nests, replaces, protected, target, threads)
     header = aligned(8 * (len(program.inputs) + len(program.outputs) + 16))
@@ -126,12 +105,12 @@ def _compile(program: Program, request: Request) -> Plan:
         strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
         return Strided(address(view.buffer, view.offset), strides)
 
-    def call(nest: Nest) -> Call:
+    def call(nest: Nest) -> KernelCall:
         operands = [address(operand.buffer, operand.offset) for operand in nest.operands]
         operands += [Address(ARENA, header, panel)] * bool(nest.scratch)
         kernel = specs.setdefault(nest.spec, len(specs))
         origins = tuple(dict.fromkeys(nest.origins))
-        return Call(
+        return KernelCall(
             kernel, nest.spec.units, nest.alone, tuple(operands), *_described(nest.spec), origins
         )
 
@@ -148,14 +127,15 @@ def _compile(program: Program, request: Request) -> Plan:
 
 def _described(spec: Spec) -> tuple[str, int]:
     """A kernel's operations and loops in a few words, and its floating-point operations."""
-    work = [line for line in spec.body if line.op not in ("load", "store", "constant", "copy")]
-    names = list(dict.fromkeys(line.op for line in work)) or ["copy"]
+    work = [line for line in spec.body if type(line.action) not in (Load, Store, Literal)]
+    work = [line for line in work if line.action.name != COPY.name]
+    names = list(dict.fromkeys(line.action.name for line in work)) or ["copy"]
     loops = " ".join(
         f"sum({n})" if summed else str(n) for n, summed in zip(spec.sizes, spec.summed, strict=True)
     )
-    arithmetic = sum(line.dtype.kind == "f" or line.op in REDUCTIONS for line in work)
+    arithmetic = sum(is_float(line.dtype) or type(line.action) is Reduce for line in work)
     flops = arithmetic * math.prod(spec.sizes)
-    if spec.generator == "contract":
+    if spec.generator is Contract:
         kept = spec.summed.index(True)
         flops = 2 * math.prod(spec.sizes) + (arithmetic - 1) * math.prod(spec.sizes[:kept])
         loops += " tile " + "x".join(str(step) for _, step in sorted(spec.blocks))

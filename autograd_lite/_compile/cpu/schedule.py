@@ -17,7 +17,7 @@ from autograd_lite._compile.cpu.in_place import Task, followers, with_safe_write
 from autograd_lite._compile.cpu.nests import Nest, Operand
 from autograd_lite._compile.cpu.spec import MAX_PARTS_PER_THREAD, Spec, part_range
 from autograd_lite._compile.cpu.target import Target
-from autograd_lite._compile.lower.kernel import Fallback
+from autograd_lite._compile.lower.kernel import Check, Fallback
 from autograd_lite._compile.lower.strides import Buffer
 from autograd_lite._core import Shape
 
@@ -173,7 +173,7 @@ def _add(phase: Phase, nest: Nest, protected: set[int]) -> bool:
     parts = 1 if nest.alone else phase.parts
     touches = [(x.buffer, x.written, reach(nest.spec, x, parts)) for x in nest.operands]
     whole = Reach.FIRST if parts == 1 or nest.spec.units == 1 else Reach.ANY
-    if nest.has("check"):
+    if nest.has(Check):
         touches.append((_FAILED, True, whole))
     elif any(buffer.slot in protected for buffer in nest.writes()):
         touches.append((_FAILED, False, whole))
@@ -193,7 +193,7 @@ def reach(spec: Spec, operand: Operand, parts: int) -> Reach:
     """How the parts of a nest touch one of its operands."""
     if parts == 1 or spec.units == 1:
         return Reach.FIRST
-    own = not operand.roaming and _stays_in_share(
+    own = not operand.indirect and _stays_in_share(
         spec.sizes, spec.blocks, operand.strides, operand.offset, operand.buffer.size, parts
     )
     return Reach.OWN if own else Reach.ANY

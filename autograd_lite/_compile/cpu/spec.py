@@ -1,27 +1,46 @@
 """`Spec`: all that the code generator knows about a kernel. Equal specs share their code."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._compile.lower.kernel import Action
 from autograd_lite._core import Shape
 
 MAX_PARTS_PER_THREAD = 32
 
 
+@dataclass(frozen=True)
+class Load(Action):
+    name = "load"
+
+
+@dataclass(frozen=True)
+class Store(Action):
+    name = "store"
+
+
+@dataclass(frozen=True)
+class Literal(Action):
+    value: bytes
+    name = "constant"
+
+
 class Line(NamedTuple):
-    """One value of a kernel's body. `args` number earlier lines.
+    """One value of a kernel's body. `args` number earlier lines, and `operands` its pointers."""
 
-    `detail` is the operand of a load, store or reduction, the bytes of a constant, the two
-    operands of a contraction, (operand, size, stride) for an index, a transform's `Spectrum`, and
-    otherwise the dtype to compute in.
-    """
-
-    op: str
+    action: Any
     dtype: np.dtype
     args: tuple[int, ...]
-    detail: Any
+    operands: tuple[int, ...] = ()
+
+
+def lines_of(body: Sequence[Line], *kinds: type[Action]) -> list[Line]:
+    """The lines with such actions."""
+    return [line for line in body if type(line.action) in kinds]
 
 
 class Spec(NamedTuple):
@@ -31,7 +50,7 @@ class Spec(NamedTuple):
     `blocks` lists (axis, block size) from the outermost in.
     """
 
-    generator: str  # "map", "contract", "transpose" or "fourier"
+    generator: type[Action]  # Map, Contract, Transpose or Fourier
     sizes: Shape
     summed: tuple[bool, ...]
     dtypes: tuple[np.dtype, ...]  # per operand
@@ -39,7 +58,7 @@ class Spec(NamedTuple):
     body: tuple[Line, ...]
     blocks: tuple[tuple[int, int], ...]
     lanes: int
-    across: bool = False  # a contraction's vectors run along its last summed axis
+    vector_reduction: bool = False  # a contraction's vectors run along its last summed axis
     interleaves: bool = False  # a map's block is a few rows of one vector each, run side by side
     packs: bool = False  # a contraction copies panels of its second factor to its last operand
 

@@ -2,20 +2,11 @@
 
 import functools
 import os
-import sys
-import sysconfig
 from typing import NamedTuple
 
 import numpy as np
 
 from autograd_lite._compile.cpu.llvm_calls import uninterrupted
-
-PYTHON_IS_SUPPORTED = (
-    sys.implementation.name == "cpython"
-    and sys.maxsize > 2**32
-    and not sysconfig.get_config_var("Py_GIL_DISABLED")
-)
-"""Whether this interpreter's objects are laid out as the generated runtime reads them."""
 
 _FEATURES = {  # of the processors that AUTOGRAD_LITE_CPU may name
     "x86-64": "+sse2",

@@ -28,23 +28,28 @@ class Tile(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def choose_tile(
-    axes: tuple[Axis, ...], steps: int, across: bool, lanes: int, registers: int, threads: int
+    axes: tuple[Axis, ...],
+    steps: int,
+    vector_reduction: bool,
+    lanes: int,
+    registers: int,
+    threads: int,
 ) -> Tile:
     """The best tile for these output axes, when each accumulator takes `steps` multiply-adds.
 
-    Vectors run along the last output axis, or with `across` along a summed one.
+    Vectors run along the last output axis, or with `vector_reduction` along a summed one.
     """
-    width = 1 if across else lanes
+    width = 1 if vector_reduction else lanes
     counts = [axis.size for axis in axes[:-1]] + [-(-axes[-1].size // width)]
-    finish = 2.5 if across else 1.0  # cycles per accumulator to reduce and store it
+    finish = 2.5 if vector_reduction else 1.0  # cycles per accumulator to reduce and store it
 
     # Rows that are no whole number of vectors long make each load straddle two cache lines.
     straddles = (
         any(stride > 1 and stride % lanes for axis in axes for stride in axis[1:])
-        if across
+        if vector_reduction
         else axes[-1].size % lanes
     )
-    per_vector = (0.15 if across else 0.4) if straddles else 0.1
+    per_vector = (0.15 if vector_reduction else 0.4) if straddles else 0.1
 
     def loads(extents: Shape) -> tuple[int, int]:
         return (
@@ -60,7 +65,7 @@ def choose_tile(
         total = 0.0
         for n, shape in blocks:
             accumulators, (a, b) = math.prod(shape), loads(shape)
-            vectors = a + b if across or axes[-1].a else b
+            vectors = a + b if vector_reduction or axes[-1].a else b
             # Two multiply-adds and two loads a cycle, and a multiply-add takes four.
             step = max(accumulators / 2, (a + b) / 2, 4) + 0.05 * (a + b) + per_vector * vectors
             total += n * (steps * step + accumulators * finish + 12)
@@ -69,7 +74,7 @@ def choose_tile(
         # Ragged edges cost code and balance, and rows that lie far apart crowd the cache.
         rows = [i for i, axis in enumerate(axes[:-1]) if not (axis.a and axis.b)]
         gaps = sum(extents[i] > 1 and extents[j] < counts[j] for i, j in combinations(rows, 2))
-        partial = across and extents[-1].bit_count() > 1  # its results need masked stores
+        partial = vector_reduction and extents[-1].bit_count() > 1  # its results need masked stores
         return total * (1 + 0.03 * (len(blocks) - 1 + gaps + 2 * partial))
 
     def candidates() -> Iterator[Shape]:

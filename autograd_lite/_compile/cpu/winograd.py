@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.cpu.contractions import Factor, contract
+from autograd_lite._compile.cpu.contractions import CpuEmitter, Factor, contract
 from autograd_lite._compile.cpu.contractions import conv_filter_grad as direct_filter_grad
 from autograd_lite._compile.cpu.tiling import largest_divisor
-from autograd_lite._compile.lower.emitter import Emitter
-from autograd_lite._compile.lower.kernel import Statement
+from autograd_lite._compile.ir.elementwise import ADD, COPY, ISFINITE, MULTIPLY, SUBTRACT, Scalar
+from autograd_lite._compile.lower.kernel import Check, Map, Statement
 from autograd_lite._compile.lower.strides import Access, Buffer, View
 from autograd_lite._core import Shape
 from autograd_lite._ops.convolution import Geometry
@@ -56,7 +56,7 @@ class _Tiles(NamedTuple):
         return _Tiles(shape[0] // images, images, -(-shape[1] // 2), -(-shape[2] // 2))
 
     @staticmethod
-    def fitting(emitter: Emitter, shape: Shape, filters: Shape) -> "_Tiles":
+    def fitting(emitter: CpuEmitter, shape: Shape, filters: Shape) -> "_Tiles":
         each = _Tiles.over(shape, 1).size
         wanted = max(emitter.target.cache_bytes // (128 * sum(filters[2:])), 64, filters[2] // 2)
         most = min(wanted // each, shape[0] // emitter.threads)
@@ -82,7 +82,7 @@ class _Tiles(NamedTuple):
 
 
 def _transform(
-    emitter: Emitter,
+    emitter: CpuEmitter,
     matrix: np.ndarray,
     sources: Sequence[View],
     targets: Sequence[View],
@@ -92,9 +92,9 @@ def _transform(
     size, dtype, order = sources[0].size, sources[0].dtype, range(len(sources[0].shape))
     statements: list[Statement] = []
 
-    def compute(op: str, *args: Any, result: np.dtype = dtype) -> Access:
+    def compute(scalar: Scalar, *args: Any, result: np.dtype = dtype) -> Access:
         out = Access(Buffer(size, result), 0, ((size, 1),))
-        statements.append(Statement(op, args, out, dtype))
+        statements.append(Statement(Map(scalar, dtype), args, out))
         return out
 
     def combined(weights: np.ndarray, values: Sequence[Access]) -> Access:
@@ -105,32 +105,30 @@ def _transform(
         for weight, value in terms[1:]:
             if abs(weight) != abs(scale):
                 total, scale = (
-                    compute("multiply", total, dtype.type(scale / abs(weight))),
+                    compute(MULTIPLY, total, dtype.type(scale / abs(weight))),
                     abs(weight),
                 )
-            total = compute("add" if weight == scale else "subtract", total, value)
-        return total if scale == 1 else compute("multiply", total, dtype.type(scale))
+            total = compute(ADD if weight == scale else SUBTRACT, total, value)
+        return total if scale == 1 else compute(MULTIPLY, total, dtype.type(scale))
 
     n, loads = matrix.shape[1], [source.access(order) for source in sources]
     half = [[combined(weights, loads[j::n]) for j in range(n)] for weights in matrix]
     results = [combined(weights, row) for row in half for weights in matrix]
     for result, target in zip(results, targets, strict=True):
-        statements.append(Statement("copy", (result,), target.access(order), dtype))
+        statements.append(Statement(Map(COPY, dtype), (result,), target.access(order)))
     if check:
-        finite = compute(
-            "isfinite", combined(np.ones(len(results)), results), result=np.dtype(bool)
-        )
-        statements.append(Statement("check", (finite,), None, np.dtype(bool)))
+        finite = compute(ISFINITE, combined(np.ones(len(results)), results), result=np.dtype(bool))
+        statements.append(Statement(Check(), (finite,), None))
     emitter.emit(size, *statements)
 
 
-def _channels_last(emitter: Emitter, x: View, widths: Sequence[Pair]) -> View:
+def _channels_last(emitter: CpuEmitter, x: View, widths: Sequence[Pair]) -> View:
     if any(map(any, widths)):
         return emitter.padded(x, [(0, 0), *widths, (0, 0)], range(4))
     return x if x.strides[3] == 1 else emitter.reordered(x, range(4))
 
 
-def _transformed(emitter: Emitter, matrix: np.ndarray, image: View, tiles: _Tiles) -> View:
+def _transformed(emitter: CpuEmitter, matrix: np.ndarray, image: View, tiles: _Tiles) -> View:
     """A (group, plane, tile, channel) stack. A spare tile keeps planes off the same cache sets."""
     stack = View.dense((tiles.groups, 16, tiles.size + 1, image.shape[3]), image.dtype)
     stack = stack.slice((slice(None), slice(None), slice(tiles.size)))
@@ -139,7 +137,7 @@ def _transformed(emitter: Emitter, matrix: np.ndarray, image: View, tiles: _Tile
 
 
 def _patches(
-    emitter: Emitter, x: View, padding: Sequence[Pair], shape: Shape, tiles: _Tiles
+    emitter: CpuEmitter, x: View, padding: Sequence[Pair], shape: Shape, tiles: _Tiles
 ) -> View:
     widths = [
         (before, after + n % 2) for (before, after), n in zip(padding, shape[1:3], strict=True)
@@ -151,7 +149,7 @@ def _taps(w: View) -> list[View]:
     return [w.slice(tap) for tap in product(range(w.shape[0]), range(w.shape[1]))]
 
 
-def _convolve(emitter: Emitter, x: View, w: View, shape: Shape, padding: Sequence[Pair]) -> View:
+def _convolve(emitter: CpuEmitter, x: View, w: View, shape: Shape, padding: Sequence[Pair]) -> View:
     tiles = _Tiles.fitting(emitter, shape, w.shape)
     filters = View.dense((16, *w.shape[2:]), w.dtype)
     w = w if w.strides[3] == 1 else emitter.reordered(w, (*[i for i in w.order() if i != 3], 3))
@@ -162,26 +160,31 @@ def _convolve(emitter: Emitter, x: View, w: View, shape: Shape, padding: Sequenc
     right = Factor(
         filters, lambda u: u.transpose((0, 2, 1)).slice((slice(None), None)).broadcast_to(full)
     )
-    emitter.wanted_axis = 3
-    products = contract(emitter, left, right, 4)
+    products = contract(emitter, left, right, 4, wanted=3)
     out = View.dense((shape[0], 2 * tiles.rows, 2 * tiles.columns, shape[3]), x.dtype)
     _transform(emitter, _AT, tiles.planes(products), tiles.corners(out, 2), check=True)
     return out.slice((slice(None), slice(shape[1]), slice(shape[2])))
 
 
-def conv(emitter: Emitter, x: View, w: View, shape: Shape, geometry: Geometry) -> View:
+def conv(
+    emitter: CpuEmitter, x: View, w: View, shape: Shape, geometry: Geometry, wanted: int | None
+) -> View:
     return _convolve(emitter, x, w, shape, geometry.padding)
 
 
-def conv_input_grad(emitter: Emitter, z: View, w: View, shape: Shape, geometry: Geometry) -> View:
+def conv_input_grad(
+    emitter: CpuEmitter, z: View, w: View, shape: Shape, geometry: Geometry, wanted: int | None
+) -> View:
     flipped = w.slice((slice(None, None, -1),) * 2).transpose((0, 1, 3, 2))
     return _convolve(emitter, z, flipped, shape, [(2 - a, 2 - b) for a, b in geometry.padding])
 
 
-def conv_filter_grad(emitter: Emitter, x: View, z: View, shape: Shape, geometry: Geometry) -> View:
+def conv_filter_grad(
+    emitter: CpuEmitter, x: View, z: View, shape: Shape, geometry: Geometry, wanted: int | None
+) -> View:
     tiles = _Tiles.fitting(emitter, z.shape, shape)
     if tiles.groups * tiles.size < 512:  # over few tiles the direct sum is clearly more accurate
-        return direct_filter_grad(emitter, x, z, shape, geometry)
+        return direct_filter_grad(emitter, x, z, shape, geometry, wanted)
     patches = _patches(emitter, x, geometry.padding, z.shape, tiles)
     even = _channels_last(emitter, z, [(0, n % 2) for n in z.shape[1:3]])
     outputs = _transformed(emitter, _AT.T, even, tiles)
@@ -190,9 +193,9 @@ def conv_filter_grad(emitter: Emitter, x: View, z: View, shape: Shape, geometry:
     def spread(stack: View, key: tuple[Any, ...]) -> Factor:
         return Factor(stack, lambda v: v.transpose((1, 3, 0, 2)).slice(key).broadcast_to(full))
 
-    emitter.wanted_axis, whole = 2, slice(None)
+    whole = slice(None)
     products = contract(
-        emitter, spread(patches, (whole, whole, None)), spread(outputs, (whole, None)), 3
+        emitter, spread(patches, (whole, whole, None)), spread(outputs, (whole, None)), 3, wanted=2
     )
     out = View.dense(shape, x.dtype)
     _transform(emitter, _G.T, [products.slice((i,)) for i in range(16)], _taps(out), check=True)

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.cpu.target import PYTHON_IS_SUPPORTED
+from autograd_lite._compile.cpu.object_layout import PYTHON_IS_SUPPORTED
 from autograd_lite._compile.eager import threaded_numpy
 from autograd_lite._compile.eager.strided_inputs import Storage
-from autograd_lite._compile.ir.elementwise import COSTLY, INEXACT
-from autograd_lite._compile.lower.kernel import SCANS
-from autograd_lite._compile.lower.rules import CONTRACTIONS, RULES, native_name
+from autograd_lite._compile.ir.elementwise import Scalar
+from autograd_lite._compile.lower.rules import CONTRACTIONS, RULES, LoweringRule, implementation
 from autograd_lite._compile.rewrite import fourier
 from autograd_lite._compile.rewrite.complexes import in_real_numbers
-from autograd_lite._compile.rewrite.simplify import frozen, without_dead_code
+from autograd_lite._compile.rewrite.pairs import as_complex, as_pairs
+from autograd_lite._compile.rewrite.simplify import frozen
 from autograd_lite._compile.runtime import threads
 from autograd_lite._core import (
     ELEMENTWISE,
@@ -34,12 +34,11 @@ from autograd_lite._core import (
     apply_rules,
     shape_of,
 )
-from autograd_lite._ops import indexing, scans
 from autograd_lite._ops.elementwise import power, stop_gradient
 from autograd_lite._ops.products import matmul
-from autograd_lite._ops.shapes import inverse_permutation, strided
+from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided
 from autograd_lite._program.program import Instruction, Program
-from autograd_lite._program.recorder import Recorder
+from autograd_lite._program.recorder import trace
 from autograd_lite.errors import TraceError
 
 MAX_KERNELS = 1024
@@ -51,14 +50,6 @@ _MAX_OPERANDS = 32
 # In microseconds of NumPy's time, as `_numpy_time` estimates it.
 _COMPILE_TIME = 8_000
 _WORTH_COMPILING_AT_ONCE = 40
-_PER_ELEMENT = dict.fromkeys([*COSTLY, *SCANS, "where"], 1e-3)
-_PER_ELEMENT |= {"concatenate": 1e-4, "butterflies": 6e-3}
-_INEXACT = {*INEXACT, "sum", "as_pairs", "as_complex", *[op.name for op in CONTRACTIONS]}
-# Their rules look at the values to choose a quick way, which a kernel could not.
-_CHOOSY = (scans.cumprod, scans.cummax, scans.cummin)
-# These and their rules pass an array on or take a view of it, or leave the work to another.
-_ONLY_MOVING = {"stop_gradient", "overwrite", "checkpoint", "real", "imag"}
-_ONLY_MOVING |= {"reshape", "transpose", "split"}
 _kernels: dict[Any, "_Kernel | None"] = {}
 _compiled: Counter[Any] = Counter()
 
@@ -85,7 +76,7 @@ def backward(node: Node, g: Value) -> list[Value] | None:
     """The gradients of a node's inputs, or None if NumPy should compute them."""
     op = node.op
     assert op is not None and node.saved is not None
-    if not _has_kernels(op) or op in _CHOOSY:
+    if not _has_kernels(op) or (op in RULES and not RULES[op].eager_backward):
         return None
     *operands, out = node.saved
     gs, outs = (list(x) if op.multiple and x is not None else [x] for x in (g, out))
@@ -103,7 +94,7 @@ def backward(node: Node, g: Value) -> list[Value] | None:
 @functools.lru_cache(maxsize=1024)
 def _has_kernels(op: Op) -> bool:
     known = op.composite or op.family is ELEMENTWISE or op in RULES or op in fourier.RULES
-    return PYTHON_IS_SUPPORTED and known and not op.effectful and op.name not in _ONLY_MOVING
+    return PYTHON_IS_SUPPORTED and known and not op.effectful and not op.moves_only
 
 
 def _is_input(op: Op, value: Value) -> bool:
@@ -139,35 +130,38 @@ def _run(
 def _record(
     op: Op, is_forward: bool, function: Callable[..., Any], values: Sequence[Value]
 ) -> "_Kernel | None":
-    recorder, stand_ins = Recorder(), list(values)
-    inputs: list[Storage] = []
-    orders: dict[Shape, Shape | None] = {}  # a result lies as the first operand of its shape does
+    inputs = [
+        Storage.of(position, x) if isinstance(x, np.ndarray) else Storage(position)
+        for position, x in enumerate(values)
+        if isinstance(x, np.ndarray) or _is_input(op, x)
+    ]
     outputs: list[int | Shape | None] = []
-    with recorder.active():
-        for position, x in enumerate(values):
-            if isinstance(x, np.ndarray):
-                inputs.append(way := Storage.of(position, x))
-                stand_ins[position] = way.restored(recorder.input(way.stored(x)), x)
-                if 0 not in x.strides and op not in CONTRACTIONS:
-                    orders.setdefault(x.shape, way.order)
-            elif _is_input(op, x):
-                inputs.append(Storage(position))
-                stand_ins[position] = recorder.input(x)
-        try:
-            results = function(*stand_ins)
-        except TraceError:  # a rule reads a value
-            return None
-        for result in results:
+
+    def on_storage(*stored: Value) -> list[Value]:
+        stand_ins, computed = list(values), []
+        orders: dict[
+            Shape, Shape | None
+        ] = {}  # a result lies as the first operand of its shape does
+        for way, stand_in in zip(inputs, stored, strict=True):
+            x = values[way.position]
+            stand_ins[way.position] = way.restored(stand_in, x)
+            if isinstance(x, np.ndarray) and 0 not in x.strides and op not in CONTRACTIONS:
+                orders.setdefault(x.shape, way.order)
+        for result in function(*stand_ins):
             passed = [i for i, x in enumerate(stand_ins) if x is result]
             if result is None or passed:
                 outputs.append(None if result is None else passed[0])
                 continue
             order = orders.get(result.shape)
-            recorder.program.outputs.append(
-                recorder.operand(result.transpose(order) if order else result)
-            )
+            computed.append(result.transpose(order) if order else result)
             outputs.append(inverse_permutation(order or ()))
-    program = without_dead_code(in_real_numbers(without_dead_code(recorder.program)))
+        return computed
+
+    try:
+        program = trace(on_storage, *[way.stored(values[way.position]) for way in inputs])
+    except TraceError:  # a rule reads a value
+        return None
+    program = in_real_numbers(program.without_dead_code()).without_dead_code()
     patience = _patience(program, (op, is_forward), values)
     return None if patience is None else _Kernel(program, inputs, outputs, patience)
 
@@ -175,16 +169,16 @@ def _record(
 def _patience(program: Program, kind: Any, values: Sequence[Value]) -> int | None:
     """How many calls to leave to NumPy before compiling, or None for all."""
     steps = [x for x in program.instructions if not x.op.view and x.op is not stop_gradient]
-    names = list(map(native_name, steps))
-    if not names or None in names:
+    records: list[Any] = list(map(implementation, steps))
+    if not records or None in records:
         return None
-    time = sum(map(_numpy_time, steps))
+    ops, time = {step.op for step in steps}, sum(map(_numpy_time, steps, records))
     if any(step.op is strided for step in program.instructions):  # NumPy copies these to buffers
         time *= 2
-    if "as_pairs" in names or "as_complex" in names:  # one complex operation has become several
+    if as_pairs in ops or as_complex in ops:  # one complex operation has become several
         time /= 5
     if time < _WORTH_COMPILING_AT_ONCE and not any(map(_wakes_blas, steps)):
-        later = _INEXACT.isdisjoint(names) and set(names) != {"concatenate"}
+        later = not any(record.inexact for record in records) and ops != {concatenate}
         return int(_COMPILE_TIME / time) if later else None
     layer = kind, tuple(shape_of(x)[-1:] for x in values)
     if _compiled[layer] >= MAX_SHAPES_PER_LAYER or _compiled[kind] >= MAX_SHAPES_PER_OP:
@@ -201,16 +195,16 @@ def _wakes_blas(step: Instruction) -> bool:
     return a.size * b.shape[-1] > 2**18 or max(a.size, b.size) > 2**16
 
 
-def _numpy_time(step: Instruction) -> float:
+def _numpy_time(step: Instruction, record: Scalar | LoweringRule) -> float:
     sizes = [math.prod(shape_of(x)) for x in (*step.operands, *step.outputs)]
     if step.op in CONTRACTIONS:  # each of the three arrays has two of the three groups of axes
         time = math.sqrt(math.prod(sizes)) * (2e-5 if step.op is matmul else 2e-3)
         return 1 + max(time, sizes[-1] * 3e-4)  # an outer product's time goes in writing
-    if step.op in indexing.INDEXED:
+    if step.op.may_raise:  # it takes an index
         return 1 + max(sizes[1:]) * 1.5e-3
     if step.op.family is REDUCTION:  # NumPy's inner loop may be only as long as the last axis
         return 1 + sizes[0] * (3e-4 + 1e-2 / (1, *shape_of(step.operands[0]))[-1])
-    return 1 + max(sizes) * _PER_ELEMENT.get(step.op.name, 3e-4)
+    return 1 + max(sizes) * record.numpy_time
 
 
 class _Kernel:

@@ -11,7 +11,7 @@ from itertools import pairwise, starmap
 
 import numpy as np
 
-from autograd_lite._compile.ir.elementwise import COSTLY, OPERATIONS
+from autograd_lite._compile.ir.elementwise import SCALAR_CODE
 from autograd_lite._compile.rewrite import fourier
 from autograd_lite._compile.runtime import threads
 from autograd_lite._core import ELEMENTWISE, Op, Options, Value, shape_of
@@ -28,7 +28,7 @@ _SLOW = {sorting.argsort, sorting.argpartition, special.bessel_i, *fourier.RULES
 def forward(op: Op, arrays: Sequence[Value], options: Options) -> np.ndarray | None:
     """The operation's result, or None if it should be one call."""
     ufunc = op.forward if type(op.forward) is np.ufunc and op.family is ELEMENTWISE else None
-    rare = ufunc and (ufunc.__name__ in COSTLY or ufunc.__name__ not in OPERATIONS)
+    rare = ufunc and (ufunc not in SCALAR_CODE or SCALAR_CODE[ufunc].costly)
     if not (rare or op in _SLOW or (op in scipy_special.OPS and scipy_special.ignores_errors())):
         return None
     shape = np.broadcast_shapes(*map(shape_of, arrays))

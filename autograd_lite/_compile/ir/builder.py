@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._core.dtypes import is_float
+
 BOOL, BYTE, INT32, INT64 = map(np.dtype, (bool, np.uint8, np.int32, np.int64))
 POINTER = np.dtype(object)
 
@@ -68,7 +70,7 @@ class Val:
     def __neg__(self) -> Val:
         return (
             self.fn.emit(self.dtype, self.lanes, f"fneg {self}")
-            if self.dtype.kind == "f"
+            if is_float(self.dtype)
             else 0 - self
         )
 
@@ -99,15 +101,15 @@ class Val:
             return self.differs(0)
         if type_name(have) == type_name(want):
             return Val(self.fn, want, self.lanes, self.name)
-        if have.kind == "f" and want.kind == "f":
+        if is_float(have) and is_float(want):
             return self.convert("fpext" if want.itemsize == 8 else "fptrunc", want)
-        if have.kind == "f":  # through a signed type, so that negative values wrap around
+        if is_float(have):  # through a signed type, so that negative values wrap around
             middle = INT64 if want.itemsize == 8 or want == np.uint32 else INT32
             whole = self.convert("fptosi", middle)
             if want == np.uint64:
                 whole = (self < 0).choose(whole, self.convert("fptoui", middle))
             return self.fn.emit(middle, self.lanes, f"freeze {whole}").astype(want)
-        if want.kind == "f":
+        if is_float(want):
             if have == BOOL:
                 return self.choose(self.fn.constant(1, want, self.lanes), 0)
             return self.convert("sitofp" if have.kind == "i" else "uitofp", want)
@@ -211,12 +213,12 @@ def _spaced(count: int, step: int) -> tuple[list[int], int]:
 
 
 def _suffix(value: Val) -> str:
-    element = f"f{8 * value.dtype.itemsize}" if value.dtype.kind == "f" else type_name(value.dtype)
+    element = f"f{8 * value.dtype.itemsize}" if is_float(value) else type_name(value.dtype)
     return element if value.lanes == 1 else f"v{value.lanes}{element}"
 
 
 def _literal(value: Any, dtype: np.dtype) -> str:
-    if dtype.kind == "f":  # LLVM spells every float as the bits of the equal double
+    if is_float(dtype):  # LLVM spells every float as the bits of the equal double
         return f"0x{struct.unpack('Q', struct.pack('d', float(dtype.type(value))))[0]:016X}"
     if dtype == BOOL:
         return "true" if value else "false"

@@ -5,22 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.cpu.target import Target
-from autograd_lite._compile.lower.kernel import Fallback, Kernel, Statement
+from autograd_lite._compile.ir.elementwise import ADD, COPY, Scalar
+from autograd_lite._compile.lower.kernel import (
+    Action,
+    Fallback,
+    Kernel,
+    Map,
+    Reduce,
+    Scan,
+    Statement,
+    Transpose,
+)
 from autograd_lite._compile.lower.strides import Access, Buffer, View
 
-Operand = View | np.generic
+Argument = View | np.generic
 
 
 class Emitter:
     """The operations on views that lowering is written in."""
 
-    def __init__(self, target: Target, threads: int) -> None:
-        self.target = target
-        self.threads = threads
+    def __init__(self) -> None:
         self.kernels: list[Kernel | Fallback] = []
         self.origin = 0  # the instruction being lowered
-        self.wanted_axis: int | None = None  # of its result, if a consumer cares which is innermost
         self._born: dict[Buffer, int] = {}
         self._copies: dict[Any, View] = {}
 
@@ -34,7 +40,7 @@ class Emitter:
         """The view whose memory order a result should take: the largest, then the newest."""
         return max(views, key=lambda view: (view.distinct, self._born.get(view.buffer, -1)))
 
-    def map(self, op: str, operands: Sequence[Operand], dtype: np.dtype, detail: Any) -> View:
+    def map(self, action: Map, operands: Sequence[Argument], dtype: np.dtype) -> View:
         """An elementwise operation on scalars and on views of one shape."""
         views = [x for x in operands if isinstance(x, View)]
         shape = views[0].shape
@@ -46,7 +52,7 @@ class Emitter:
             self.walk(x._replace(shape=needed), order) if isinstance(x, View) else x
             for x in operands
         ]
-        self.emit(out.size, Statement(op, tuple(args), out.access(order), detail))
+        self.emit(out.size, Statement(action, tuple(args), out.access(order)))
         return out.broadcast_to(shape)
 
     def walk(self, view: View, order: Sequence[int]) -> Access:
@@ -76,46 +82,43 @@ class Emitter:
         assert result is not None
         return result
 
-    def copy(self, source: Operand, out: View, overwrites: bool = False) -> None:
+    def copy(self, source: Argument, out: View, overwrites: bool = False) -> None:
         """Write a view, which may need broadcasting or casting, or a scalar to `out`."""
-        op, order = "copy", out.order()
+        action: Action = Map(COPY, out.dtype)
         arg: Any = source
+        order = out.order()
         if isinstance(source, View):
             source = source.broadcast_to(out.shape)
             inner = out.access(order).runs[-1:]
             if _lies_across(source, order) and inner[0][1] == 1 and source.dtype == out.dtype:
-                op = "transpose"
+                action = Transpose()
             elif source.order()[-1:] == order[-1:]:
                 order = source.order()  # so that it can join the kernel that makes the source
             arg = source.access(order)
-        self.emit(
-            out.size, Statement(op, (arg,), out.access(order), out.dtype), overwrites=overwrites
-        )
+        self.emit(out.size, Statement(action, (arg,), out.access(order)), overwrites=overwrites)
 
     def add_to(self, total: View, part: View) -> None:
         order = total.order()
         place = total.access(order)
-        statement = Statement("add", (place, self.walk(part, order)), place, total.dtype)
+        statement = Statement(Map(ADD, total.dtype), (place, self.walk(part, order)), place)
         self.emit(total.size, statement, overwrites=True)
 
-    def reduce(self, op: str, x: View, axes: Sequence[int], dtype: np.dtype) -> View:
+    def reduce(self, reduction: Reduce, x: View, axes: Sequence[int], dtype: np.dtype) -> View:
         """A reduction that keeps its axes."""
         order = x.order()
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
         out = View.dense(shape, dtype, order)
-        op = op if out.size < x.size else "copy"
-        statement = Statement(
-            op, (x.access(order),), out.broadcast_to(x.shape).access(order), dtype
-        )
+        action = reduction if out.size < x.size else Map(COPY, dtype)
+        statement = Statement(action, (x.access(order),), out.broadcast_to(x.shape).access(order))
         self.emit(x.size, statement)
         return out
 
-    def scan(self, op: str, x: View, axis: int, out: View) -> View:
+    def scan(self, name: str, combine: Scalar, x: View, axis: int, out: View) -> View:
         order = x.order()
         totals = View.dense((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype, order)
         walk = totals.broadcast_to(x.shape).access(order).runs
-        op, detail = (op, walk) if x.shape[axis] > 1 else ("copy", x.dtype)
-        self.emit(x.size, Statement(op, (x.access(order),), out.access(order), detail))
+        action = Scan(name, combine, walk) if x.shape[axis] > 1 else Map(COPY, x.dtype)
+        self.emit(x.size, Statement(action, (x.access(order),), out.access(order)))
         return out
 
     def padded(self, x: View, widths: Sequence[tuple[int, int]], order: Sequence[int]) -> View:

@@ -2,7 +2,15 @@
 
 from collections import defaultdict
 
-from autograd_lite._compile.lower.kernel import REDUCTIONS, Kernel, Step, dependencies, kind
+from autograd_lite._compile.lower.kernel import (
+    Contract,
+    Kernel,
+    Map,
+    Reduce,
+    Step,
+    dependencies,
+    loop_kind,
+)
 from autograd_lite._compile.lower.strides import Buffer
 
 MAX_STATEMENTS = 96
@@ -14,7 +22,7 @@ def fuse(kernels: list[Step]) -> list[Step]:
     # First let values sink into their only consumer, so that they are computed as late as possible
     # and never stored. Then join what is left, at the price of several outputs per kernel.
     for kernel in reversed(kernels):
-        if len(consumers := graph.consumers[kernel]) == 1 and kind(kernel) == "map":
+        if len(consumers := graph.consumers[kernel]) == 1 and loop_kind(kernel) is Map:
             graph.join(kernel, next(iter(consumers)))
     for kernel in graph.in_order():
         joined: Step | None = kernel
@@ -69,8 +77,8 @@ class _Graph:
         return True
 
     def _fit(self, producer: Kernel, consumer: Kernel) -> bool:
-        kinds = [k for k in (kind(producer), kind(consumer)) if k != "map"]
-        if None in kinds or (len(kinds) == 2 and (kinds[0] != kinds[1] or kinds[0] == "contract")):
+        kinds = [k for k in (loop_kind(producer), loop_kind(consumer)) if k is not Map]
+        if None in kinds or (len(kinds) == 2 and (kinds[0] != kinds[1] or kinds[0] is Contract)):
             return False
         if len(producer.statements) + len(consumer.statements) > MAX_STATEMENTS:
             return False
@@ -84,11 +92,11 @@ class _Graph:
                 source = made.get(access.buffer)
                 if source and (
                     source.out != access
-                    or source.op in REDUCTIONS
+                    or type(source.action) is Reduce
                     or self.writers[access.buffer] > 1
-                    or access in statement.roaming()
+                    or access in statement.indirect()
                 ):
                     return False
-        if kind(consumer) == "contract":
+        if loop_kind(consumer) is Contract:
             return consumer.admits(producer.cuts())
         return producer.admits(consumer.cuts())

@@ -9,58 +9,121 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.lower.strides import Access, Buffer, View, cuts, loop_sizes
-
-# Not prod: taken in another order, it could overflow where NumPy's does not.
-REDUCTIONS = ("sum", "max", "min")
-SCANS = ("cumsum", "cumprod", "cummax", "cummin")
-SCATTERS = ("scatter_add", "put")
+from autograd_lite._compile.ir.elementwise import ADD, Scalar
+from autograd_lite._compile.lower.strides import Access, Buffer, Runs, View, cuts, loop_sizes
 
 
-class Statement(NamedTuple):
-    """`out = op(*args)` at every iteration. An argument is an `Access` or a NumPy scalar.
+class Action:
+    """What a statement does at each iteration. `name` is for profiles."""
 
-    Besides the elementwise operations, whose `detail` is the dtype to compute in, there are:
-        sum, max, min: combine all the iterations that `out` maps to one element.
-        cumsum and the other scans: `detail` is a walk that stands still along their axis.
-        contract: the sum of args[0] * args[1] over further loops; `detail` is a `Depth`.
-        take, scatter_add, put: args[1] is an index into the (size, stride) axis in `detail`.
-        transpose: a copy between two memory orders.
-        fourier: one whole transform of args[0], with tables args[1]; `detail` is a `Spectrum`.
-        check: fail the call unless args[0] holds.
-    """
-
-    op: str
-    args: tuple[Any, ...]
-    out: Access | None
-    detail: Any = None
-
-    def reads(self) -> list[Access]:
-        return [arg for arg in self.args if type(arg) is Access]
-
-    def roaming(self) -> tuple[Access, ...]:
-        """The arguments that it reads at other places than the current iteration's."""
-        return self.args if self.op == "contract" else self.args[:1] if self.op == "take" else ()
+    name: Any
+    fuses = True  # other statements can share its loops
 
 
-class Depth(NamedTuple):
-    """A contraction's summed axes, as (size, stride in a, stride in b).
+@dataclass(frozen=True)
+class Map(Action):
+    """An elementwise operation, computed in `dtype`."""
 
-    With `across`, vectors run along the last of them; otherwise along the output's last axis.
+    scalar: Scalar
+    dtype: np.dtype
+    name = property(lambda self: self.scalar.name)
+
+
+@dataclass(frozen=True)
+class Reduce(Action):
+    """Combine all the iterations that the result's access maps to one element."""
+
+    name: str
+    combine: Scalar
+
+
+@dataclass(frozen=True)
+class Scan(Action):
+    """A running total. `totals` is a walk with stride 0 along its axis."""
+
+    name: str
+    combine: Scalar
+    totals: Runs
+    fuses = False
+
+
+@dataclass(frozen=True)
+class Contract(Action):
+    """The sum of args[0] * args[1] over further `axes`: (size, stride in a, stride in b).
+
+    With `vector_reduction`, vectors run along the last of those, not along the result's last axis.
     """
 
     axes: tuple[tuple[int, int, int], ...]
-    across: bool
+    vector_reduction: bool
+    name = "contract"
 
 
-class Spectrum(NamedTuple):
-    """A Fourier transform. `source` and `result` are the strides between points and parts."""
+@dataclass(frozen=True)
+class Gather(Action):
+    """Read args[0] at the index args[1] along an axis of this size and stride."""
+
+    size: int
+    stride: int
+    name = "take"
+
+
+@dataclass(frozen=True)
+class Scatter(Action):
+    """Write or add args[0] to the result, at the index args[1] along such an axis."""
+
+    size: int
+    stride: int
+    adds: bool
+    name, fuses = "scatter", False
+
+
+@dataclass(frozen=True)
+class Transpose(Action):
+    """A copy between two memory orders."""
+
+    name, fuses = "transpose", False
+
+
+@dataclass(frozen=True)
+class Fourier(Action):
+    """One whole transform of args[0], with the tables args[1].
+
+    `source` and `result` are the strides between points, and between a point's two parts.
+    """
 
     points: int
     sign: int
     scale: float
     source: tuple[int, int]
     result: tuple[int, int]
+    name, fuses = "fourier", False
+
+
+@dataclass(frozen=True)
+class Check(Action):
+    """Fail the call unless args[0] holds. It has no result."""
+
+    name = "check"
+
+
+SUM = Reduce("sum", ADD)
+
+
+class Statement(NamedTuple):
+    """`out = action(*args)` at every iteration. An argument is an `Access` or a NumPy scalar."""
+
+    action: Action
+    args: tuple[Any, ...]
+    out: Access | None
+
+    def reads(self) -> list[Access]:
+        return [arg for arg in self.args if type(arg) is Access]
+
+    def indirect(self) -> tuple[Access, ...]:
+        """The arguments that it reads at other places than the current iteration's."""
+        kind = type(self.action)
+        return self.args if kind is Contract else self.args[:1] if kind is Gather else ()
 
 
 @dataclass(eq=False)
@@ -81,7 +144,8 @@ class Kernel:
     def cuts(self) -> frozenset[int]:
         found = {1, self.size}
         for statement in self.statements:
-            found |= cuts(statement.detail if statement.op in SCANS else ())
+            if type(statement.action) is Scan:
+                found |= cuts(statement.action.totals)
             for access in (*statement.args, statement.out):
                 if type(access) is Access:
                     found |= cuts(access.runs)
@@ -91,7 +155,7 @@ class Kernel:
         """Whether its loops can also end at these cuts, without spoiling a contraction's tiles."""
         own = self.cuts()
         before, after = loop_sizes(own) or (), loop_sizes(own | more)
-        if after is None or kind(self) != "contract":
+        if after is None or loop_kind(self) is not Contract:
             return after is not None
         return after[-1:] == before[-1:] and (len(after) < 2 or after[-2] >= min(before[-2], 16))
 
@@ -115,18 +179,18 @@ class Fallback:
 Step = Kernel | Fallback
 
 
-def kind(step: Step) -> Any:
-    """What shapes its loops: "map", "contract", the walk of its reductions, or None (no fusion)."""
+def loop_kind(step: Step) -> Any:
+    """What shapes its loops: `Map`, `Contract`, the walk of its reductions, or None (no fusion)."""
     if isinstance(step, Fallback):
         return None
-    for statement in step.statements:
-        if statement.op in ("transpose", "fourier", *SCATTERS, *SCANS):
+    for action, _, out in step.statements:
+        if not action.fuses:
             return None
-        if statement.op == "contract":
-            return "contract"
-        if statement.op in REDUCTIONS and statement.out:
-            return statement.out.runs
-    return "map"
+        if type(action) is Contract:
+            return Contract
+        if type(action) is Reduce and out:
+            return out.runs
+    return Map
 
 
 def dependencies(steps: Sequence[Any]) -> dict[Any, dict[Any, None]]:
@@ -146,8 +210,3 @@ def dependencies(steps: Sequence[Any]) -> dict[Any, dict[Any, None]]:
         for buffer in step.writes():
             writers[buffer].append(step)
     return before
-
-
-def is_native(dtype: np.dtype) -> bool:
-    """Whether generated code handles this type."""
-    return (dtype.kind in "iub" and dtype.isnative) or dtype in (np.float32, np.float64)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from autograd_lite._compile.lower.kernel import is_native
+from autograd_lite._compile.ir.elementwise import is_native
 from autograd_lite._compile.lower.strides import View
 from autograd_lite._compile.rewrite.pairs import as_complex
 from autograd_lite._core import ELEMENTWISE

@@ -2,14 +2,10 @@
 
 from collections import Counter
 
-from autograd_lite._compile.lower.kernel import Kernel, Statement, Step, kind
+from autograd_lite._compile.ir.elementwise import COPY
+from autograd_lite._compile.lower.kernel import Kernel, Map, Statement, Step, loop_kind
 from autograd_lite._compile.lower.strides import Access, Buffer
 
-_CHEAP = {
-    *("copy", "add", "subtract", "multiply", "divide", "negative", "square", "absolute", "relu"),
-    *("where", "maximum", "minimum", "bitwise_and", "bitwise_or", "invert", "isnan"),
-    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-}
 _DEPTH = 3
 _WORTHWHILE_SIZE = 256
 
@@ -21,16 +17,18 @@ def recompute(steps: list[Step]) -> list[Step]:
     recipes: dict[Access, tuple[int, Statement]] = {}
     twins: dict[Access, Access] = {}  # values that are also written elsewhere, as with padding
     for step in steps:
-        if not isinstance(step, Kernel) or step.size < _WORTHWHILE_SIZE or kind(step) is None:
+        if not isinstance(step, Kernel) or step.size < _WORTHWHILE_SIZE or loop_kind(step) is None:
             continue
         _Recomputation(step, recipes, twins).run()
         for statement in step.statements:
-            out, source = statement.out, statement.args[0]
-            if out is None or statement.op not in _CHEAP or out.buffer in overwritten:
+            action, (source, *_), out = statement
+            if type(action) is not Map or not action.scalar.cheap:
+                continue
+            if out is None or out.buffer in overwritten:
                 continue
             if writers[out.buffer] <= 1:
                 recipes[out] = len(recipes), statement
-            elif statement.op == "copy" and type(source) is Access and source.dtype == out.dtype:
+            elif action.scalar is COPY and type(source) is Access and source.dtype == out.dtype:
                 twins[source] = out
     return _without_dead_statements(steps)
 
@@ -48,7 +46,7 @@ class _Recomputation:
             access: None
             for statement in kernel.statements
             for access in statement.reads()
-            if access not in own and access not in statement.roaming() and not access.repeats
+            if access not in own and access not in statement.indirect() and not access.repeats
         }
         self.renamed: dict[Access, Access] = {}
 
@@ -66,7 +64,7 @@ class _Recomputation:
         return [*needed, statement]
 
     def rewritten(self, statement: Statement) -> Statement:
-        fixed = statement.roaming()
+        fixed = statement.indirect()
         args = [
             self.renamed.get(x, x) if type(x) is Access and x not in fixed else x
             for x in statement.args
@@ -78,7 +76,7 @@ class _Recomputation:
         for access in sorted(self.loads, key=lambda load: self.recipes.get(load, (-1,))[0]):
             statements = self.recipe(access, _DEPTH)
             if statements is None and access in self.twins:
-                statements = [Statement("copy", (self.twins[access],), access, access.dtype)]
+                statements = [Statement(Map(COPY, access.dtype), (self.twins[access],), access)]
             if statements is None or not kernel.admits(Kernel(kernel.size, statements, []).cuts()):
                 continue
             for statement in statements:

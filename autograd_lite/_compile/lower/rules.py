@@ -1,66 +1,84 @@
 """From a simplified `Program` to kernels of one statement each. Views cost nothing."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.cpu import contractions, winograd
-from autograd_lite._compile.cpu.target import Target
-from autograd_lite._compile.lower.emitter import Emitter, Operand
-from autograd_lite._compile.lower.kernel import Fallback, Kernel, Spectrum, Statement, is_native
+from autograd_lite._compile.ir.elementwise import (
+    ADD,
+    AT_LEAST,
+    COPY,
+    LESS,
+    MAXIMUM,
+    MINIMUM,
+    MULTIPLY,
+    WHERE,
+    Scalar,
+    is_native,
+)
+from autograd_lite._compile.lower.emitter import Argument, Emitter
+from autograd_lite._compile.lower.kernel import (
+    Check,
+    Fallback,
+    Fourier,
+    Gather,
+    Kernel,
+    Map,
+    Reduce,
+    Scatter,
+    Statement,
+)
 from autograd_lite._compile.lower.lookahead import Lookahead
-from autograd_lite._compile.lower.operations import COMPARISONS, elementwise_name
 from autograd_lite._compile.lower.strides import View
+from autograd_lite._compile.lower.support import compared_type, scalar_code
 from autograd_lite._compile.rewrite.fourier import butterflies
 from autograd_lite._compile.rewrite.pairs import as_complex, as_pairs, is_pair_type
 from autograd_lite._compile.rewrite.simplify import assemble
 from autograd_lite._core import Op, Shape
+from autograd_lite._core.dtypes import is_float
 from autograd_lite._ops import convolution, indexing, reductions, scans, shapes
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.indexing import Key, along
 from autograd_lite._ops.products import matmul
-from autograd_lite._ops.windows import Window, overlap_add, windows
+from autograd_lite._ops.windows import Pair, Window, overlap_add, windows
 from autograd_lite._program.program import Instruction, Program, Var
 
 _BOOL = np.dtype(bool)
 _INDEX = np.dtype(np.int64)
 
 
-def lower(
-    program: Program,
-    target: Target,
-    threads: int,
-    shortcuts: bool = False,
-    protected: Collection[int] = (),
-) -> list[Kernel | Fallback]:
-    """The kernels of a program. Its inputs, then its outputs, are the buffers with slots.
+class LoweringRule(NamedTuple):
+    """How an operation that is not elementwise becomes kernels.
 
-    With `shortcuts`, it may use methods that hold only for finite numbers, and checks for those.
-    The `protected` slots are written only by the copies that end the program's work on them.
+    Attributes:
+        lower: `lower(lowering, out, *operands, **options)` emits them, and gives the result's view.
+        inexact: They may round otherwise than NumPy.
+        numpy_time: About how many microseconds NumPy takes per element.
+        eager_backward: Its derivative rule gains from a kernel: it does not choose by the values.
     """
-    lowering = _Lowering(program, Emitter(target, threads), shortcuts, protected)
-    for lowering.emitter.origin, instruction in enumerate(program.instructions):
-        lowering.add(instruction)
-    return lowering.emitter.kernels
+
+    lower: Callable[..., View]
+    inexact: bool = False
+    numpy_time: float = 3e-4
+    eager_backward: bool = True
 
 
-def native_name(instruction: Instruction) -> str | None:
-    """The name under which an instruction is compiled, or None if NumPy has to run it."""
+def implementation(instruction: Instruction) -> LoweringRule | Scalar | None:
+    """What compiles an instruction, or None if NumPy has to run it."""
     variables = (*instruction.variables(), *instruction.outputs)
     op, types = instruction.op, {var.dtype for var in variables}
     if not all(var.size for var in variables):
         return None
     if op is ew.astype and len(types) == 1 and is_pair_type(*types):
-        return "copy"
+        return COPY
     if op not in (as_pairs, as_complex) and not all(map(is_native, types)):
         return None
-    if op in CONTRACTIONS and instruction.outputs[0].dtype.kind != "f":
+    if op in CONTRACTIONS and not is_float(instruction.outputs[0]):
         return None
-    return op.name if op in RULES else elementwise_name(instruction)
+    return RULES.get(op) or scalar_code(instruction)
 
 
 def _dense(var: Var, slot: int | None = None) -> View:
@@ -70,28 +88,35 @@ def _dense(var: Var, slot: int | None = None) -> View:
     return View.dense(var.shape, var.dtype, slot=slot)
 
 
-class _Lowering:
-    def __init__(
-        self, program: Program, emitter: Emitter, shortcuts: bool, protected: Collection[int]
-    ) -> None:
-        self.emitter, self.shortcuts, self.protected = emitter, shortcuts, protected
+class Lowering:
+    """Emits the kernels of a program. Its inputs, then its outputs, are the buffers with slots.
+
+    The `protected` slots are written only by the copies that end the program's work on them. A
+    processor's subclass supplies `contraction`.
+    """
+
+    def __init__(self, program: Program, emitter: Emitter, protected: Collection[int]) -> None:
+        self.program, self.emitter, self.protected = program, emitter, protected
         ends = {x: _dense(x, slot) for slot, x in enumerate((*program.inputs, *program.outputs))}
         self.views = {var: ends.pop(var) for var in program.inputs}
         self.destinations = ends
         self.lookahead = Lookahead(program, self.views, ends)
-        self.factors = Counter(
-            x for step in program.instructions if step.op is matmul for x in step.variables()
-        )
         self.joins: dict[Var, View] = {}  # concatenations that have been allocated early
         self.join_keys: dict[Var, list[Key]] = {}
         self.casts: dict[tuple[View, np.dtype], View] = {}
         self.instruction: Instruction
 
+    def run(self) -> list[Kernel | Fallback]:
+        for position, instruction in enumerate(self.program.instructions):
+            self.emitter.origin = position
+            self.add(instruction)
+        return self.emitter.kernels
+
     def add(self, instruction: Instruction) -> None:
         self.instruction, out = instruction, instruction.outputs[0]
         operands = [self.views[x] if type(x) is Var else x for x in instruction.operands]
-        name = native_name(instruction)
-        if name is None:
+        how = implementation(instruction)
+        if how is None:
             outputs = [
                 self.destinations.get(var) or self.final_place(var) or _dense(var)
                 for var in instruction.outputs
@@ -103,10 +128,10 @@ class _Lowering:
             self.views[out] = self.destinations[out]
             if operands[0].buffer is not self.views[out].buffer:
                 self.emitter.copy(operands[0], self.views[out])
-        elif instruction.op in RULES:
-            self.views[out] = RULES[instruction.op](self, out, *operands, **instruction.options)
+        elif isinstance(how, Scalar):
+            self.views[out] = self.elementwise(how, out, operands)
         else:
-            self.views[out] = self.elementwise(name, out, operands)
+            self.views[out] = how.lower(self, out, *operands, **instruction.options)
 
     def final_place(self, var: Var) -> View | None:
         """The output's own memory, for a result whose making could not fuse with the last copy."""
@@ -121,23 +146,21 @@ class _Lowering:
             with np.errstate(all="ignore"):
                 return np.asarray(x).astype(dtype)[()]
         if x.dtype != dtype and (x, dtype) not in self.casts:
-            self.casts[x, dtype] = self.emitter.map("copy", [x], dtype, dtype)
+            self.casts[x, dtype] = self.emitter.map(Map(COPY, dtype), [x], dtype)
         return self.casts.get((x, dtype), x)
 
-    def elementwise(self, name: str, out: Var, operands: list[Any]) -> View:
-        dtype = out.dtype
-        if name in COMPARISONS:
-            dtype = COMPARISONS[name](self.instruction.operands)
-        args: list[Operand] = []
+    def elementwise(self, scalar: Scalar, out: Var, operands: list[Any]) -> View:
+        dtype = compared_type(self.instruction.operands) if scalar.compares else out.dtype
+        args: list[Argument] = []
         for position, x in enumerate(operands):
-            wanted = _BOOL if name == "where" and position == 0 else dtype
+            wanted = _BOOL if scalar is WHERE and position == 0 else dtype
             if not isinstance(x, View) or x.size < out.size:  # convert once, not per element
                 x = self.cast(x, wanted)
             args.append(x.broadcast_to(out.shape) if isinstance(x, View) else x)
-        return self.emitter.map(name, args, out.dtype, dtype)
+        return self.emitter.map(Map(scalar, dtype), args, out.dtype)
 
     def require(self, out: Var, x: View, ok: View, error: Any) -> View:
-        self.emitter.emit(ok.size, Statement("check", (ok.access(ok.order()),), None, _BOOL))
+        self.emitter.emit(ok.size, Statement(Check(), (ok.access(ok.order()),), None))
         return x
 
     def broadcast_to(self, out: Var, x: Any, shape: Shape) -> View:
@@ -148,8 +171,14 @@ class _Lowering:
     def reshape(self, out: Var, x: View, shape: Shape) -> View:
         return self.emitter.reshaped(x, out.shape)
 
+    def strided(self, out: Var, x: View, shape: Shape, steps: Shape) -> View:
+        return x.restrided([(n, step * x.strides[0]) for n, step in zip(shape, steps, strict=True)])
+
+    def unslice(self, out: Var, x: View, key: Key, shape: Shape) -> View:
+        return self.assemble(out, x, keys=[key], shape=shape)
+
     def windows(self, out: Var, x: View, window: Window) -> View:
-        (image, row, column), (tap_row, tap_column) = contractions.window_axes(
+        (image, row, column), (tap_row, tap_column) = window_axes(
             x, window, (out.shape[1], out.shape[3])
         )
         return x.restrided([image, row, tap_row, column, tap_column, (x.shape[3], x.strides[3])])
@@ -209,16 +238,12 @@ class _Lowering:
         self.emitter.copy(value, result.slice(key), overwrites=True)
         return result
 
-    def reduce(self, out: Var, x: View, axis: Shape, keepdims: bool) -> View:
-        result = self.emitter.reduce(self.instruction.op.name, x, axis, out.dtype)
-        return self.emitter.reshaped(result, out.shape)
-
     def indexed(self, table: View, index: View, axis: int) -> tuple[View, View, tuple[int, int]]:
         """The table and the checked index, both in the shape of what is taken, and the axis."""
         axes = list(zip(table.shape, table.strides, strict=True))
         size = table.shape[axis]
-        for comparison, bound in (("greater_equal", -size), ("less", size)):
-            ok = self.emitter.map(comparison, [index, np.int64(bound)], _BOOL, _INDEX)
+        for comparison, bound in ((AT_LEAST, -size), (LESS, size)):
+            ok = self.emitter.map(Map(comparison, _INDEX), [index, np.int64(bound)], _BOOL)
             self.require(Var((), _BOOL), ok, ok, None)
         if self.instruction.op in (indexing.take_along, indexing.add_along):
             spread = table.restrided([*axes[:axis], (index.shape[axis], 0), *axes[axis + 1 :]])
@@ -228,28 +253,25 @@ class _Lowering:
         return spread, index.broadcast_to(spread.shape), axes[axis]
 
     def take(self, out: Var, x: View, index: View, axis: int) -> View:
-        table, index, detail = self.indexed(x, index, axis)
+        table, index, (size, stride) = self.indexed(x, index, axis)
         result, order = View.dense(out.shape, out.dtype), range(out.ndim)
         args = table.access(order), index.access(order)
-        self.emitter.emit(result.size, Statement("take", args, result.access(order), detail))
+        self.emitter.emit(result.size, Statement(Gather(size, stride), args, result.access(order)))
         return result
 
-    def scatter(self, out: Var, initial: Operand, index: View, value: View, axis: int) -> View:
+    def scatter(self, out: Var, initial: Argument, index: View, value: View, axis: int) -> View:
         result = self.room(out)
         self.emitter.copy(initial, result)
-        table, index, detail = self.indexed(result, index, axis)
+        table, index, (size, stride) = self.indexed(result, index, axis)
         order = range(len(table.shape))
         args = value.broadcast_to(table.shape).access(order), index.access(order)
-        name = "put" if self.instruction.op is indexing.put else "scatter_add"
-        statement = Statement(name, args, table.access(order), detail)
+        action = Scatter(size, stride, adds=self.instruction.op is not indexing.put)
+        statement = Statement(action, args, table.access(order))
         self.emitter.emit(math.prod(table.shape), statement, overwrites=True)
         return result
 
     def sum_at(self, out: Var, x: View, index: View, axis: int, size: int) -> View:
         return self.scatter(out, out.dtype.type(0), index, x, axis)
-
-    def scan(self, out: Var, x: View, axis: int) -> View:
-        return self.emitter.scan(self.instruction.op.name, x, axis, self.room(out, x.order()))
 
     def as_complex(self, out: Var, pairs: View) -> View:
         return (
@@ -267,22 +289,14 @@ class _Lowering:
         if source.size > 1 and source.access(order).runs[-1][0] < 8:  # too few to fill a vector
             order = tuple(sorted(order, key=source.shape.__getitem__))
         table = tables.slice((0, 0)).broadcast_to(source.shape)
-        spectrum = Spectrum(x.shape[axis], sign, scale, *strides)
+        action = Fourier(x.shape[axis], sign, scale, *strides)
         args = source.access(order), table.access(order)
-        self.emitter.emit(source.size, Statement("fourier", args, target.access(order), spectrum))
+        self.emitter.emit(source.size, Statement(action, args, target.access(order)))
         return result
 
     def contraction(self, out: Var, a: View, b: View, **options: Any) -> View:
-        a, b = self.cast(a, out.dtype), self.cast(b, out.dtype)
-        self.emitter.wanted_axis = self.lookahead.wanted_axis(out)
-        if self.instruction.op is matmul:
-            shared = [self.factors[x] > 2 for x in self.instruction.operands]
-            return contractions.matmul(self.emitter, a, b, out.shape, shared)
-        op, geometry = self.instruction.op, options["geometry"]
-        filters = out.shape if op is convolution.conv_filter_grad else b.shape
-        image = b.shape if op is convolution.conv_filter_grad else out.shape
-        fast = self.shortcuts and winograd.suits(geometry, image, filters)
-        return CONTRACTIONS[op][fast](self.emitter, a, b, out.shape, geometry)
+        """A matrix product, or a convolution or one of its gradients."""
+        raise NotImplementedError
 
 
 def _keys(parts: Sequence[Any], axis: int) -> list[Key]:
@@ -291,36 +305,61 @@ def _keys(parts: Sequence[Any], axis: int) -> list[Key]:
     return [along(axis, slice(start, end)) for start, end in pairwise(ends)]
 
 
-CONTRACTIONS: dict[Op, tuple[Callable[..., View], ...]] = {
-    matmul: (),
-    convolution.conv: (contractions.conv, winograd.conv),
-    convolution.conv_input_grad: (contractions.conv_input_grad, winograd.conv_input_grad),
-    convolution.conv_filter_grad: (contractions.conv_filter_grad, winograd.conv_filter_grad),
-}
-RULES: dict[Op, Callable[..., View]] = {
-    **dict.fromkeys(CONTRACTIONS, _Lowering.contraction),
-    **dict.fromkeys([reductions.sum_, reductions.max_, reductions.min_], _Lowering.reduce),
-    **dict.fromkeys([scans.cumsum, scans.cumprod, scans.cummax, scans.cummin], _Lowering.scan),
-    ew.require: _Lowering.require,
-    shapes.reshape: _Lowering.reshape,
-    shapes.broadcast_to: _Lowering.broadcast_to,
-    shapes.transpose: lambda self, out, x, axes: x.transpose(axes),
-    shapes.strided: lambda self, out, x, shape, steps: x.restrided(
-        [(size, step * x.strides[0]) for size, step in zip(shape, steps, strict=True)]
+def window_axes(x: View, window: Window, counts: Shape) -> list[list[Pair]]:
+    """An image's (size, stride) axes: [batch, row, column], and [row, column] within a window."""
+    places = [(counts[i], window.stride[i] * x.strides[1 + i]) for i in (0, 1)]
+    taps = [(window.size[i], window.dilation[i] * x.strides[1 + i]) for i in (0, 1)]
+    return [[(x.shape[0], x.strides[0]), *places], taps]
+
+
+def _reduction(combine: Scalar) -> LoweringRule:
+    def lower(self: Lowering, out: Var, x: View, axis: Shape, keepdims: bool) -> View:
+        result = self.emitter.reduce(Reduce(self.instruction.op.name, combine), x, axis, out.dtype)
+        return self.emitter.reshaped(result, out.shape)
+
+    return LoweringRule(lower, inexact=combine is ADD)
+
+
+def _scan(combine: Scalar) -> LoweringRule:
+    def lower(self: Lowering, out: Var, x: View, axis: int) -> View:
+        name = self.instruction.op.name
+        return self.emitter.scan(name, combine, x, axis, self.room(out, x.order()))
+
+    return LoweringRule(lower, numpy_time=1e-3, eager_backward=combine is ADD)
+
+
+CONTRACTIONS = matmul, convolution.conv, convolution.conv_input_grad, convolution.conv_filter_grad
+RULES: dict[Op, LoweringRule] = {
+    **dict.fromkeys(
+        CONTRACTIONS,
+        LoweringRule(
+            lambda self, *args, **options: self.contraction(*args, **options), inexact=True
+        ),
     ),
-    shapes.concatenate: _Lowering.concatenate,
-    indexing.slice_: lambda self, out, x, key: x.slice(key),
-    indexing.unslice: lambda self, out, x, key, shape: self.assemble(
-        out, x, keys=[key], shape=shape
-    ),
-    indexing.set_slice: _Lowering.set_slice,
-    **dict.fromkeys([indexing.take, indexing.take_along], _Lowering.take),
-    indexing.put: _Lowering.scatter,
-    **dict.fromkeys([indexing.scatter_add, indexing.add_along], _Lowering.sum_at),
-    as_pairs: lambda self, out, x: x,
-    as_complex: _Lowering.as_complex,
-    butterflies: _Lowering.butterflies,
-    assemble: _Lowering.assemble,
-    windows: _Lowering.windows,
-    overlap_add: _Lowering.overlap_add,
+    # Not prod: taken in another order, it could overflow where NumPy's does not.
+    reductions.sum_: _reduction(ADD),
+    reductions.max_: _reduction(MAXIMUM),
+    reductions.min_: _reduction(MINIMUM),
+    scans.cumsum: _scan(ADD),
+    scans.cumprod: _scan(MULTIPLY),
+    scans.cummax: _scan(MAXIMUM),
+    scans.cummin: _scan(MINIMUM),
+    ew.require: LoweringRule(Lowering.require),
+    shapes.reshape: LoweringRule(Lowering.reshape),
+    shapes.broadcast_to: LoweringRule(Lowering.broadcast_to),
+    shapes.transpose: LoweringRule(lambda self, out, x, axes: x.transpose(axes)),
+    shapes.strided: LoweringRule(Lowering.strided),
+    shapes.concatenate: LoweringRule(Lowering.concatenate, numpy_time=1e-4),
+    indexing.slice_: LoweringRule(lambda self, out, x, key: x.slice(key)),
+    indexing.unslice: LoweringRule(Lowering.unslice),
+    indexing.set_slice: LoweringRule(Lowering.set_slice),
+    **dict.fromkeys([indexing.take, indexing.take_along], LoweringRule(Lowering.take)),
+    indexing.put: LoweringRule(Lowering.scatter),
+    **dict.fromkeys([indexing.scatter_add, indexing.add_along], LoweringRule(Lowering.sum_at)),
+    as_pairs: LoweringRule(lambda self, out, x: x, inexact=True),
+    as_complex: LoweringRule(Lowering.as_complex, inexact=True),
+    butterflies: LoweringRule(Lowering.butterflies, numpy_time=6e-3),
+    assemble: LoweringRule(Lowering.assemble),
+    windows: LoweringRule(Lowering.windows),
+    overlap_add: LoweringRule(Lowering.overlap_add),
 }

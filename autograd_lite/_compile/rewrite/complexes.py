@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.lower.kernel import is_native
+from autograd_lite._compile.ir.elementwise import is_native
 from autograd_lite._compile.rewrite import fourier
 from autograd_lite._compile.rewrite.pairs import Complex, as_complex, as_pairs, is_pair_type
-from autograd_lite._core import Op, Value, dtype_of
+from autograd_lite._core import Op, Value
+from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import indexing, mathematics, reductions, scans, shapes
 from autograd_lite._ops.products import matmul
@@ -71,7 +72,7 @@ _BY_PARTS = {
     *(ew.add, ew.subtract, ew.negative, ew.where, reductions.sum_, scans.cumsum),
     *(shapes.reshape, shapes.transpose, shapes.broadcast_to, shapes.concatenate),
     *(indexing.slice_, indexing.unslice, indexing.set_slice),
-    *indexing.INDEXED,
+    *(indexing.take, indexing.put, indexing.scatter_add, indexing.take_along, indexing.add_along),
 }
 
 
@@ -82,21 +83,20 @@ def in_real_numbers(program: Program) -> Program:
     splitter = _Splitter(program.inputs)
     for step in program.instructions:
         splitter.add(step)
-    outputs = list(map(splitter.whole, program.outputs))
-    return Program(program.inputs, splitter.recorder.program.instructions, outputs)
+    return splitter.recorder.builder.finish([splitter.whole(x) for x in program.outputs])
 
 
 def _type_to_split(step: Instruction) -> np.dtype | None:
     """The complex type that an instruction computes in, if it is one to rewrite."""
     variables, out = (*step.variables(), *step.outputs), step.outputs[0]
-    if "c" not in [var.dtype.kind for var in variables] or fourier.is_left_to_numpy(step):
+    if not any(map(is_complex, variables)) or fourier.is_left_to_numpy(step):
         return None
     if step.op not in _RULES and step.op not in _BY_PARTS:
         return None
     for x in (*step.operands, out):
         if getattr(x, "size", 1) == 0 or not (is_native(dtype_of(x)) or is_pair_type(dtype_of(x))):
             return None
-    if out.dtype.kind == "c":
+    if is_complex(out):
         return out.dtype
     if step.op is ew.astype or step.op in _BY_PARTS:  # a complex number read as a flag
         return None
@@ -108,6 +108,7 @@ class _Splitter:
 
     def __init__(self, inputs: list[Var]) -> None:
         self.recorder = Recorder()
+        self.recorder.program.inputs += inputs
         self.values: dict[Var, Any] = {var: var for var in inputs}
 
     def add(self, step: Instruction) -> None:
@@ -116,7 +117,7 @@ class _Splitter:
         if dtype is None:
             operands = list(map(self.whole, step.operands))
             results: list[Any] = [Var(x.shape, x.dtype, x.weak) for x in step.outputs]
-            instructions.append(Instruction(step.op, operands, step.options, results))
+            self.recorder.builder.add(step.op, operands, step.options, results)
         else:
             results = [self.split(step, np.finfo(dtype).dtype)]
         self.values.update(zip(step.outputs, results, strict=True))

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.cpu.codegen.butterflies import LARGEST_RADIX, radices, working_length
 from autograd_lite._compile.rewrite.pairs import Complex, as_complex, as_pairs
-from autograd_lite._core import Op, Shape, Value, dtype_of
+from autograd_lite._core import Op, Shape, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops import signals
 from autograd_lite._ops.indexing import along, set_slice
 from autograd_lite._ops.shapes import concatenate, pad_with
@@ -16,6 +16,26 @@ from autograd_lite._program.program import Instruction
 
 _LONGEST = 4096  # points, so that a vector of transforms stays in cache
 _ENOUGH = 8  # transforms side by side to fill a vector
+IN_REGISTERS = (8, 10, 9, 6, 4, 5, 7, 3, 2)  # radices, the best first
+LARGEST_RADIX = 255  # a pass costs as many operations per point as its radix
+
+
+def radices(n: int) -> list[int] | None:
+    """The radix of each pass, or None if `n` has too large a prime factor."""
+    found: list[int] = []
+    for radix in (*IN_REGISTERS, *range(11, LARGEST_RADIX + 1, 2)):
+        while n % radix == 0:
+            n //= radix
+            found.append(radix)
+    return found if n == 1 else None
+
+
+def working_length(n: int) -> int:
+    """`n`, or if that has too large a prime factor, the length of the convolution in its place."""
+    if radices(n) is not None:
+        return n
+    lengths = range(8 * (n // 4 + 1), 8 * n, 8)
+    return next(size for size in lengths if {*(radices(size) or [size])} <= {*IN_REGISTERS})
 
 
 def _forward(pairs: Value, tables: Value, axis: int, to: int, sign: int, scale: float) -> Value:

@@ -1,14 +1,14 @@
 """In an unrolled loop, a shared weight's gradient is a long sum of small products: make it one."""
 
-from collections import Counter
 from typing import Any
 
-from autograd_lite._core import Op
+from autograd_lite._core.dtypes import is_float
 from autograd_lite._ops.elementwise import add
 from autograd_lite._ops.products import matmul
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import concatenate, reshape, transpose
-from autograd_lite._program.program import Instruction, Program, Var, infer
+from autograd_lite._program.builder import Builder
+from autograd_lite._program.program import Instruction, Program, Var
 
 _FEWEST_TERMS = 4
 _SHORT = 128  # a product that sums over more than this is efficient on its own
@@ -16,8 +16,7 @@ _SHORT = 128  # a product that sums over more than this is efficient on its own
 
 def merge_sums(program: Program) -> Program:
     """a1 @ b1 + a2 @ b2 + ... becomes [a1 a2 ...] @ [b1; b2; ...], and likewise for `sum`."""
-    uses = Counter(x for step in program.instructions for x in step.variables())
-    uses.update(x for x in program.outputs if type(x) is Var)
+    uses = program.uses()
     chains: dict[Var, list[Instruction]] = {}  # a sum so far, and the instructions that it adds up
     for step in program.instructions:
         out = step.outputs[0]
@@ -30,14 +29,16 @@ def merge_sums(program: Program) -> Program:
             if _kind(left[0]) == _kind(right[0]):
                 left += chains.pop(step.operands[1])
                 chains[out] = chains.pop(step.operands[0])
-    instructions: list[Instruction] = []
+    if all(len(terms) < _FEWEST_TERMS for terms in chains.values()):
+        return program
+    builder = Builder(program.inputs)
     for step in program.instructions:
         terms = chains.get(step.outputs[0], [])
         if len(terms) < _FEWEST_TERMS:
-            instructions.append(step)
+            builder.copy(step, step.operands)
         else:
-            instructions += _merged(terms, step.outputs[0])
-    return Program(program.inputs, instructions, program.outputs)
+            _add_merged(builder, terms, step.outputs[0])
+    return builder.finish(program.outputs)
 
 
 def _kind(step: Instruction) -> Any:
@@ -50,33 +51,28 @@ def _kind(step: Instruction) -> Any:
     else:
         short = len(step.options["axis"]) == 1 and first.shape[step.options["axis"][0]] < _SHORT
     types = [(x.shape, x.dtype) for x in step.operands]
-    return (step.op, step.options, types) if short and out.dtype.kind == "f" else None
+    return (step.op, step.options, types) if short and is_float(out) else None
 
 
-def _merged(terms: list[Instruction], out: Var) -> list[Instruction]:
-    first = terms[0]
-    instructions: list[Instruction] = []
-
-    def emit(op: Op, operands: list[Var], **options: Any) -> Var:
-        outputs = infer(op, operands, options) or []
-        instructions.append(Instruction(op, operands, options, outputs, first.line))
-        return outputs[0]
+def _add_merged(builder: Builder, terms: list[Instruction], out: Var) -> None:
+    first, emit = terms[0], builder.emit
+    builder.line = first.line
 
     def interleaved(parts: list[Var], axis: int) -> Var:
         """Row by row and not term by term, so that a thread's rows stay together."""
         before, after = parts[0].shape[: axis + 1], parts[0].shape[axis + 1 :]
-        parts = [emit(reshape, [x], shape=(*before, 1, *after)) for x in parts]
-        whole = emit(concatenate, parts, axis=axis + 1)
-        return emit(reshape, [whole], shape=(*before[:-1], before[-1] * len(parts), *after))
+        parts = [emit(reshape, x, shape=(*before, 1, *after)) for x in parts]
+        whole = emit(concatenate, *parts, axis=axis + 1)
+        return emit(reshape, whole, shape=(*before[:-1], before[-1] * len(parts), *after))
 
     def joined(position: int, axis: int) -> Var:
         parts = [term.operands[position] for term in terms]
         if first.op is matmul and all(x.source and x.source.op is transpose for x in parts):
             # Joining what was transposed lets the bias's sum share the copy.
             whole = interleaved([x.source.operands[0] for x in parts], 1 - axis)
-            return emit(transpose, [whole], axes=(1, 0))
+            return emit(transpose, whole, axes=(1, 0))
         return interleaved(parts, axis)
 
     axes = (1, 0) if first.op is matmul else first.options["axis"]
     operands = [joined(position, axis) for position, axis in enumerate(axes)]
-    return [*instructions, Instruction(first.op, operands, first.options, [out], first.line)]
+    builder.add(first.op, operands, first.options, [out])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from autograd_lite._core import Op, Value, dtype_of
+from autograd_lite._core import Op, Value
+from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.elementwise import astype, multiply
 from autograd_lite._ops.shapes import stack
 

@@ -1,6 +1,5 @@
-"""Passes from `Program` to `Program`."""
+"""Common subexpressions, algebraic identities, and the form that lowering takes."""
 
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,11 +8,13 @@ import numpy as np
 from autograd_lite._compile.rewrite.complexes import in_real_numbers
 from autograd_lite._compile.rewrite.merge_sums import merge_sums
 from autograd_lite._core import ELEMENTWISE, Op, Shape
+from autograd_lite._core.dtypes import is_exact, is_float
 from autograd_lite._ops import elementwise as ew
-from autograd_lite._ops.indexing import Key, put, set_slice, slice_, take, take_along, unslice
+from autograd_lite._ops.indexing import Key, set_slice, slice_, unslice
 from autograd_lite._ops.products import matmul
 from autograd_lite._ops.shapes import broadcast_to, reshape, transpose
-from autograd_lite._program.program import Instruction, Program, Var, infer
+from autograd_lite._program.builder import Builder
+from autograd_lite._program.program import Instruction, Program, Var
 
 
 def _assemble(*parts: np.ndarray, keys: Sequence[Key], shape: Shape) -> np.ndarray:
@@ -29,27 +30,11 @@ assemble = Op("assemble", _assemble, infer=lambda *parts, keys, shape: (shape, p
 
 def simplify(program: Program) -> tuple[Program, list[np.ndarray]]:
     """The program as lowering takes it, and the constants that became its last inputs."""
-    program = without_dead_code(_Rewriter(without_dead_code(in_real_numbers(program))).run())
-    merged = merge_sums(program)
-    if merged.instructions != program.instructions:
-        program = _Rewriter(without_dead_code(merged)).run()
+    program = _Rewriter(in_real_numbers(program)).run()
+    if (merged := merge_sums(program)) is not program:
+        program = _Rewriter(merged).run()
     constants: list[np.ndarray] = []
-    return _with_own_outputs(
-        _with_constant_inputs(without_dead_code(program), constants)
-    ), constants
-
-
-def without_dead_code(program: Program, effects: bool = True) -> Program:
-    """Drop the instructions that no output needs; with `effects`, not those that act or raise."""
-    live = {x for x in program.outputs if type(x) is Var}
-    kept = []
-    for instruction in reversed(program.instructions):
-        if (
-            effects and (instruction.op.effectful or instruction.op in (take, put, take_along))
-        ) or not live.isdisjoint(instruction.outputs):
-            live.update(instruction.variables())
-            kept.append(instruction)
-    return Program(program.inputs, kept[::-1], program.outputs)
+    return _with_own_outputs(_with_constant_inputs(program, constants)), constants
 
 
 def frozen(value: Any) -> Hashable:
@@ -65,44 +50,36 @@ def frozen(value: Any) -> Hashable:
     return value if isinstance(value, Hashable) else id(value)
 
 
-class _Rewriter:
+class _Rewriter(Builder):
     """Copies a program, sharing common subexpressions and applying algebraic identities."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self.instructions: list[Instruction] = []
+        super().__init__(program.inputs)
+        self.source = program.without_dead_code()
         self.seen: dict[Hashable, Sequence[Var]] = {}
-        self.uses: Counter[Var] = Counter(x for x in program.outputs if type(x) is Var)
-        for instruction in program.instructions:
-            self.uses.update(instruction.variables())
-        self.line: Any = None
+        self.uses = self.source.uses()
 
     def run(self) -> Program:
         renamed: dict[Var, Var] = {}
-        for old in self.program.instructions:
-            self.line = old.line
-            operands = [renamed.get(x, x) if type(x) is Var else x for x in old.operands]
-            outputs = self.add(old.op, operands, old.options, old.outputs)
+        for old in self.source.instructions:
+            outputs = self.copy(old, _renamed(old.operands, renamed))
             for before, after in zip(old.outputs, outputs, strict=True):
                 renamed[before] = after
                 self.uses[after] += self.uses[before]
-        results = [renamed.get(x, x) if type(x) is Var else x for x in self.program.outputs]
-        return Program(self.program.inputs, self.instructions, results)
+        return self.finish(_renamed(self.source.outputs, renamed)).without_dead_code()
 
-    def add(self, op: Op, operands: list[Any], options: Any, like: Sequence[Var]) -> Sequence[Var]:
-        simpler = None if op.multiple else self.simpler(op, operands, options, like[0])
+    def add(self, op: Op, operands: Sequence[Any], options: Any, outputs: Sequence[Var]) -> Any:
+        """Gives an equal value if there is one already, or else variables like `outputs`."""
+        simpler = None if op.multiple else self.simpler(op, operands, options, outputs[0])
         if simpler is not None:
             return [simpler]
         key = (op, frozen(operands), frozen(tuple(options.items())))
         if op.effectful or key not in self.seen:
-            self.seen[key] = [Var(var.shape, var.dtype, var.weak) for var in like]
-            self.instructions.append(Instruction(op, operands, options, self.seen[key], self.line))
+            fresh = [Var(var.shape, var.dtype, var.weak) for var in outputs]
+            self.seen[key] = super().add(op, operands, options, fresh)
         return self.seen[key]
 
-    def emit(self, op: Op, *operands: Any, **options: Any) -> Var:
-        return self.add(op, list(operands), options, infer(op, operands, options) or ())[0]
-
-    def simpler(self, op: Op, operands: list[Any], options: Any, out: Var) -> Var | None:
+    def simpler(self, op: Op, operands: Sequence[Any], options: Any, out: Var) -> Var | None:
         """An equal value that is cheaper to compute, if there is one."""
 
         def unchanged(x: Any) -> bool:
@@ -162,7 +139,7 @@ class _Rewriter:
             total = term if total is None else self.emit(ew.add, total, term)
         return total
 
-    def assembled(self, terms: list[Var], shape: Shape) -> Var | None:
+    def assembled(self, terms: Sequence[Var], shape: Shape) -> Var | None:
         """Add slices' gradients by writing them side by side, if they do not overlap."""
         sides = []
         for term in terms:
@@ -174,6 +151,10 @@ class _Rewriter:
         if any(_overlap(a, b, shape) for a in left_keys for b in right_keys):
             return None
         return self.emit(assemble, *left, *right, keys=(*left_keys, *right_keys), shape=shape)
+
+
+def _renamed(values: Sequence[Any], names: dict[Var, Var]) -> list[Any]:
+    return [names.get(x, x) if type(x) is Var else x for x in values]
 
 
 def _made_by(x: Any, op: Op) -> Instruction | None:
@@ -207,7 +188,7 @@ def _overlap(first: Key, second: Key, shape: Shape) -> bool:
 
 def _with_constant_inputs(program: Program, constants: list[np.ndarray]) -> Program:
     """Turn constant arrays into scalars where they are uniform, and otherwise into inputs."""
-    inputs, instructions = list(program.inputs), []
+    builder = Builder(program.inputs)
     known: dict[Hashable, Var] = {}
 
     def variable(value: Any) -> Var:
@@ -216,16 +197,14 @@ def _with_constant_inputs(program: Program, constants: list[np.ndarray]) -> Prog
         if key not in known:
             var = known[key] = Var(array.shape, array.dtype)
             if _is_uniform(array):
-                instructions.append(
-                    Instruction(broadcast_to, [array.flat[0]], {"shape": var.shape}, [var])
-                )
+                builder.add(broadcast_to, [array.flat[0]], {"shape": var.shape}, [var])
             else:
-                inputs.append(var)
+                builder.program.inputs.append(var)
                 constants.append(np.array(array, order="C"))
         return known[key]
 
     for old in program.instructions:
-        operands = []
+        builder.line, operands = old.line, []
         for x in old.operands:
             scalars = old.op.family is ELEMENTWISE and not old.op.effectful
             if isinstance(x, np.ndarray) and scalars and _is_uniform(x) and _spans(old):
@@ -233,9 +212,8 @@ def _with_constant_inputs(program: Program, constants: list[np.ndarray]) -> Prog
             elif isinstance(x, np.ndarray) or (isinstance(x, np.generic) and not scalars):
                 x = variable(x)
             operands.append(x)
-        instructions.append(Instruction(old.op, operands, old.options, old.outputs, old.line))
-    outputs = [x if type(x) is Var else variable(x) for x in program.outputs]
-    return Program(inputs, instructions, outputs)
+        builder.copy(old, operands)
+    return builder.finish([x if type(x) is Var else variable(x) for x in program.outputs])
 
 
 def _spans(instruction: Instruction) -> bool:
@@ -244,7 +222,7 @@ def _spans(instruction: Instruction) -> bool:
 
 
 def _is_uniform(array: np.ndarray) -> bool:
-    if array.size == 0 or array.dtype.kind not in "fiub" or array.itemsize > 8:
+    if array.size == 0 or not (is_float(array) or is_exact(array)) or array.itemsize > 8:
         return False
     bits = array.view(f"u{array.itemsize}")
     return bool(bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all())
@@ -263,23 +241,18 @@ def _with_own_outputs(program: Program) -> Program:
     places: dict[Var, list[int]] = {}
     for place, var in enumerate(outputs):
         places.setdefault(var, []).append(place)
-    instructions: list[Instruction] = []
+    builder = Builder(program.inputs)
     renamed: dict[Var, Var] = {}
 
     def copy_out(variables: Sequence[Var], source: Instruction | None) -> None:
         for var in variables:
             for place in places.get(var, ())[source is not None and var.dtype.hasobject :]:
                 copy = outputs[place] = Var(var.shape, var.dtype, var.weak)
-                line = source.line if source else None
-                instructions.append(
-                    Instruction(ew.astype, [var], {"dtype": var.dtype}, [copy], line)
-                )
+                builder.add(ew.astype, [var], {"dtype": var.dtype}, [copy])
                 if source and source.op not in (broadcast_to, slice_, set_slice):
                     renamed[var] = copy
 
     copy_out(program.inputs, None)
     for old in program.instructions:
-        operands = [renamed.get(x, x) if type(x) is Var else x for x in old.operands]
-        instructions.append(Instruction(old.op, operands, old.options, old.outputs, old.line))
-        copy_out(old.outputs, old)
-    return Program(program.inputs, instructions, outputs)
+        copy_out(builder.copy(old, _renamed(old.operands, renamed)), old)
+    return builder.finish(outputs)

@@ -18,12 +18,15 @@ from platformdirs import user_cache_dir
 
 T = TypeVar("T")
 MAX_BYTES = 256 * 2**20
+SOURCES = "_core", "_ops", "_program", *[f"_compile/{x}" for x in ("ir", "rewrite", "lower", "cpu")]
+"""The folders with all the code that can run while a plan is made."""
+_PACKAGE = Path(__file__).parents[2]
 
 
 @functools.cache
 def _build() -> str:
-    """What the entries depend on besides their key, the compiler's own source included."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    """What the entries depend on besides their key, the source that made them included."""
+    files = [file for name in SOURCES for file in sorted((_PACKAGE / name).rglob("*.py"))]
     source = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     return f"{source} {sys.version} {np.__version__} {llvmlite.__version__}"
 

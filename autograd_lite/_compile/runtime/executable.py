@@ -15,7 +15,7 @@ from autograd_lite._compile.cpu.machine_code import Library
 from autograd_lite._compile.cpu.plan import (
     ARENA,
     Address,
-    Call,
+    KernelCall,
     NumpyCall,
     Request,
     Section,
@@ -23,17 +23,15 @@ from autograd_lite._compile.cpu.plan import (
     make_plan,
 )
 from autograd_lite._compile.cpu.target import host
-from autograd_lite._compile.lower.rules import native_name
-from autograd_lite._compile.rewrite.simplify import simplify, without_dead_code
-from autograd_lite._compile.runtime import buffer_pool, threads
+from autograd_lite._compile.lower.rules import implementation
+from autograd_lite._compile.rewrite.simplify import simplify
+from autograd_lite._compile.runtime import buffer_pool, cache, threads
 from autograd_lite._compile.runtime.thread_pool import Arena, pool
-from autograd_lite._ops import elementwise, indexing
 from autograd_lite._program.program import Program, Var
 from autograd_lite._tensor.fence import fenced
 from autograd_lite._tensor.ownership import is_exclusive
 from autograd_lite.errors import TraceError
 
-_CHECKED = (elementwise.require, *indexing.INDEXED)
 _BRIEF = 4_000_000  # cycles for which a job may keep the GIL: under Python's own 5 ms turns
 
 
@@ -46,7 +44,7 @@ class Executable:
         replaces: For each output that is to be written over an input, that input's position.
             Such an output has no slot of its own.
         protected: Further outputs whose arrays must stay as they are if the call fails.
-        shortcuts: Try methods first that hold only for finite numbers.
+        winograd: Try Winograd's convolutions first, which hold only for finite numbers.
         most_scratch: The bytes of scratch memory that may stay allocated between its calls.
     """
 
@@ -55,7 +53,7 @@ class Executable:
         program: Program,
         replaces: Mapping[int, int] = MappingProxyType({}),
         protected: Collection[int] = (),
-        shortcuts: bool = True,
+        winograd: bool = True,
         most_scratch: int = sys.maxsize,
     ) -> None:
         self.program, self._constants = simplify(program)
@@ -63,10 +61,10 @@ class Executable:
         self.runs = 0
         self._pool, target = pool(), host()
         given, first_output = len(program.inputs), len(self.program.inputs)
-        shortcuts = shortcuts and _can_try_twice(self.program)
+        winograd = winograd and _can_try_twice(self.program)
         self._retry = (
             functools.cache(lambda: Executable(program, replaces, protected, False, most_scratch))
-            if shortcuts
+            if winograd
             else None
         )
         request = Request(
@@ -74,9 +72,9 @@ class Executable:
             {first_output + output for output in (*replaces, *protected)},
             target,
             self.threads,
-            shortcuts,
+            winograd,
         )
-        plan = make_plan(self.program, request)
+        plan = cache.cached(_key(self.program, request), lambda: make_plan(self.program, request))
         self._given, self._arena_bytes = given, plan.arena_bytes
         self._keeps_arena = plan.arena_bytes <= most_scratch
         if self._keeps_arena:
@@ -89,7 +87,9 @@ class Executable:
         self.owned = sorted({self._positions[first_output + i] for i in (*replaces, *protected)})
         self._positions |= {i: i for i in range(given)}
         self._tables: list[np.ndarray] = []
-        self.timers: list[tuple[Call, np.ndarray]] = []  # each call, and its row of the tables
+        self.timers: list[
+            tuple[KernelCall, np.ndarray]
+        ] = []  # each call, and its row of the tables
         # Nothing is overwritten until the last NumPy call is over, since any of them may fail.
         calls = [i for i, stage in enumerate(plan.stages) if isinstance(stage, NumpyCall)]
         split = max(calls, default=-1) + 1
@@ -244,8 +244,8 @@ class Executable:
     def _raise_failure(self, arrays: tuple[Any, ...]) -> None:
         """Repeat the checks with NumPy, which raises what the plain function would."""
         steps = self.program.instructions
-        checks = [step.outputs[0] for step in steps if step.op in _CHECKED and native_name(step)]
-        program = without_dead_code(Program(self.program.inputs, steps, checks), effects=False)
+        checks = [step.outputs[0] for step in steps if step.op.may_raise and implementation(step)]
+        program = Program(self.program.inputs, steps, checks).without_dead_code(effects=False)
         with np.errstate(all="ignore"):
             program.run([*arrays[: self._given], *self._constants])
         raise ValueError("a value was at the very edge of its valid range, and rounded past it")
@@ -259,11 +259,17 @@ class Executable:
         return outputs
 
 
+def _key(program: Program, request: Request) -> str:
+    """Equal only where one plan serves. A plan does not depend on the functions that NumPy runs."""
+    code = [getattr(how, "name", bool(how)) for how in map(implementation, program.instructions)]
+    return f"{request} {code} {program.structural_hash(identify=lambda _: '')}"
+
+
 def _can_try_twice(program: Program) -> bool:
     """Whether it has convolutions, and no effect comes before the last of them."""
     steps = program.instructions
     last = max([i for i, step in enumerate(steps) if "geometry" in step.options], default=None)
-    return last is not None and all(native_name(s) for s in steps[:last] if s.op.effectful)
+    return last is not None and all(implementation(s) for s in steps[:last] if s.op.effectful)
 
 
 def canonical(dtype: np.dtype) -> np.dtype:

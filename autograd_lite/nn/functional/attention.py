@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import Value, dtype_of
+from autograd_lite._core import Value
+from autograd_lite._core.dtypes import dtype_of, is_float
 from autograd_lite._functions.activations import as_floating, softmax
 from autograd_lite._ops.elementwise import cast, where
 from autograd_lite._tensor.context import scoped
@@ -18,7 +19,7 @@ from autograd_lite.nn.functional.dense import dropout
 def as_bias(mask: Any, dtype: np.dtype, blocks: bool) -> Value:
     """A mask as what to add to the scores. `blocks` is the boolean that hides a key."""
     mask = as_value(mask)
-    if mask.dtype.kind == "f":
+    if is_float(mask):
         return cast(mask, dtype)
     if mask.dtype != bool:
         raise UnsupportedError(

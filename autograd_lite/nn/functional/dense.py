@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lite._core import Shape, Value
+from autograd_lite._core.dtypes import is_integer
 from autograd_lite._functions.activations import as_floating
 from autograd_lite._functions.randomness import uniform
 from autograd_lite._ops import layers
@@ -52,7 +53,7 @@ class _OutOfRange(NamedTuple):
 def checked_indices(name: str, noun: str, given: Any, count: int, also: int | None = None) -> Value:
     """Integers that lie in range(count) or equal `also`, or an error when they are computed."""
     indices = as_value(given)
-    if indices.dtype.kind not in "iu":
+    if not is_integer(indices):
         raise UnsupportedError(
             f"{name}: each {noun} must be an integer, not {indices.dtype}. Use .astype(int)."
         )

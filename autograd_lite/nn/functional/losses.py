@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from autograd_lite._core import Op, Value
+from autograd_lite._core.dtypes import is_float, is_inexact
 from autograd_lite._functions.activations import as_floating, log_softmax
 from autograd_lite._ops import layers
 from autograd_lite._ops.elementwise import cast, log, require, where
@@ -28,7 +29,7 @@ def _reduced(losses: Tensor, reduction: str, count: Value = None) -> Tensor:
 def _like(x: Tensor, given: Any) -> Value:
     """Data for a loss. Labels and Python numbers take the prediction's dtype, not float64."""
     value = as_value(given)
-    typed = hasattr(given, "dtype") and value.dtype.kind in "fc"
+    typed = hasattr(given, "dtype") and is_inexact(value)
     return value if typed else cast(value, x.dtype)
 
 
@@ -138,7 +139,7 @@ def cross_entropy(
     smoothed = isinstance(label_smoothing, Tensor) or label_smoothing != 0
     if not isinstance(label_smoothing, Tensor) and not 0 <= label_smoothing <= 1:
         raise ValueError(f"{name}: label_smoothing must be in [0, 1], not {label_smoothing}")
-    if y.shape == np.shape(input) and y.dtype.kind == "f":
+    if y.shape == np.shape(input) and is_float(y):
         y = _like(x, target)
         y = y if y.ndim <= 2 else y.transpose(0, *range(2, y.ndim), 1)
         y = y * (1 - label_smoothing) + label_smoothing / classes if smoothed else y

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import Shape, Value, no_grad
+from autograd_lite._core import Shape, Value
 from autograd_lite._functions.activations import as_floating
 from autograd_lite._functions.images import check_layout
 from autograd_lite._functions.layouts import chosen_layout
@@ -14,6 +14,7 @@ from autograd_lite._numpy.shapes import as_shape
 from autograd_lite._ops.elementwise import sqrt
 from autograd_lite._ops.layers import normalize
 from autograd_lite._tensor.context import scoped
+from autograd_lite._tensor.grad_mode import no_grad
 from autograd_lite._tensor.precision import in_float32, widened
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.cpu.spec import Line, Spec
+from autograd_lite._compile.cpu.spec import Line, Literal, Load, Spec, Store
 from autograd_lite._compile.ir.builder import BOOL, INT64, POINTER, Function, Val
-from autograd_lite._compile.ir.elementwise import OPERATIONS, power
-from autograd_lite._compile.lower.kernel import REDUCTIONS, SCANS, SCATTERS
+from autograd_lite._compile.ir.elementwise import ADD, POWER, WHERE, constant_power
+from autograd_lite._compile.lower.kernel import Check, Contract, Gather, Reduce, Scan, Scatter
 from autograd_lite._core import Shape
 
 KERNEL_PARAMETERS = (POINTER, INT64, INT64, POINTER)
@@ -152,45 +152,46 @@ def evaluate(
     """
     values: list[Any] = []
     reduced = []
-    for op, dtype, numbers, detail in body:
-        args, value = [values[number] for number in numbers], None
-        if op == "load":
-            value = cursor.load(detail, axis, lanes, count)
-        elif op == "constant":
-            value = fn.constant(np.frombuffer(detail, dtype)[0], dtype)
-        elif op == "contract":
+    for action, dtype, numbers, operands in body:
+        args, value, kind = [values[number] for number in numbers], None, type(action)
+        if kind is Load:
+            value = cursor.load(operands[0], axis, lanes, count)
+        elif kind is Literal:
+            value = fn.constant(np.frombuffer(action.value, dtype)[0], dtype)
+        elif kind is Contract:
             value = product
-        elif op == "take":
-            value = cursor.load(detail[0], axis, lanes, count, _offset(args[0], dtype, *detail[1:]))
-        elif op == "store":
-            cursor.store(detail, axis, args[0].splat(lanes), count)
-        elif op in REDUCTIONS or op in SCANS:
+        elif kind is Gather:
+            value = cursor.load(operands[0], axis, lanes, count, _offset(args[0], dtype, action))
+        elif kind is Store:
+            cursor.store(operands[0], axis, args[0].splat(lanes), count)
+        elif kind is Reduce or kind is Scan:
             reduced.append(args[0].astype(dtype).splat(lanes))
-        elif op in SCATTERS:
-            value, offset = args[0].astype(dtype).splat(lanes), _offset(args[1], dtype, *detail[1:])
-            if op == "scatter_add":
-                before = cursor.load(detail[0], axis, lanes, count, offset).splat(lanes)
-                value = OPERATIONS["add"](before, value)
-            cursor.store(detail[0], axis, value, count, offset)
-        elif op == "check":
+        elif kind is Scatter:
+            value, offset = args[0].astype(dtype).splat(lanes), _offset(args[1], dtype, action)
+            if action.adds:
+                value = ADD.code(
+                    cursor.load(operands[0], axis, lanes, count, offset).splat(lanes), value
+                )
+            cursor.store(operands[0], axis, value, count, offset)
+        elif kind is Check:
             _check(fn, args[0].astype(BOOL), count)
-        elif op == "power" and body[numbers[1]].op == "constant":
-            value = power(
-                args[0].astype(dtype), float(np.frombuffer(body[numbers[1]].detail, dtype)[0])
+        elif action.scalar is POWER and type(exponent := body[numbers[1]].action) is Literal:
+            value = constant_power(
+                args[0].astype(dtype), float(np.frombuffer(exponent.value, dtype)[0])
             )
         else:
-            width = max(arg.lanes for arg in args)
-            types = [BOOL if op == "where" and i == 0 else detail for i in range(len(args))]
-            value = OPERATIONS[op](
+            width, types = max(arg.lanes for arg in args), [action.dtype] * len(args)
+            types[0] = BOOL if action.scalar is WHERE else action.dtype
+            value = action.scalar.code(
                 *[x.astype(t).splat(width) for x, t in zip(args, types, strict=True)]
             )
         values.append(value)
     return reduced
 
 
-def _offset(index: Val, dtype: np.dtype, size: int, stride: int) -> Val:
+def _offset(index: Val, dtype: np.dtype, axis: Gather | Scatter) -> Val:
     """Bytes to an indexed element. A bad index, which a check reports, goes to the first one."""
-    index = index.astype(INT64)
+    index, size, stride = index.astype(INT64), axis.size, axis.stride
     index = (index < 0).choose(index + size, index)
     return ((index >= 0) & (index < size)).choose(index, 0) * (stride * dtype.itemsize)
 

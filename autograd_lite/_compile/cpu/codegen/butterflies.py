@@ -11,28 +11,8 @@ from autograd_lite._compile.cpu.codegen.body import Cursor, for_each_unit
 from autograd_lite._compile.cpu.codegen.copies import copy_block
 from autograd_lite._compile.cpu.spec import Spec
 from autograd_lite._compile.ir.builder import POINTER, Function, Val
-from autograd_lite._compile.lower.kernel import Spectrum
-
-_IN_REGISTERS = (8, 10, 9, 6, 4, 5, 7, 3, 2)  # radices, the best first
-LARGEST_RADIX = 255  # a pass costs as many operations per point as its radix
-
-
-def radices(n: int) -> list[int] | None:
-    """The radix of each pass, or None if `n` has too large a prime factor."""
-    found: list[int] = []
-    for radix in (*_IN_REGISTERS, *range(11, LARGEST_RADIX + 1, 2)):
-        while n % radix == 0:
-            n //= radix
-            found.append(radix)
-    return found if n == 1 else None
-
-
-def working_length(n: int) -> int:
-    """`n`, or if that has too large a prime factor, the length of the convolution in its place."""
-    if radices(n) is not None:
-        return n
-    lengths = range(8 * (n // 4 + 1), 8 * n, 8)
-    return next(size for size in lengths if {*(radices(size) or [size])} <= {*_IN_REGISTERS})
+from autograd_lite._compile.lower.kernel import Fourier
+from autograd_lite._compile.rewrite.fourier import IN_REGISTERS, radices, working_length
 
 
 class _Point(NamedTuple):
@@ -90,7 +70,7 @@ def _prime_butterfly(
     spec: Spec, leg: Callable[[Any], Val], roots: Val, n: int, put: Callable[[Any, _Point], None]
 ) -> None:
     """`_butterfly` for an odd number of points too large for registers. It overwrites them."""
-    fn, first, step = roots.fn, _load(spec, leg(0)), working_length(spec.body[0].detail.points) // n
+    fn, first, step = roots.fn, _load(spec, leg(0)), working_length(spec.body[0].action.points) // n
 
     def fold(j: Val, total: Sequence[Val]) -> _Point:
         a, b = _load(spec, leg(j)), _load(spec, leg(n - j))
@@ -134,7 +114,7 @@ def _root(spec: Spec, roots: Val, number: Any) -> _Point:
 
 def _pass(spec: Spec, source: Val, target: Val, roots: Val, radix: int, done: int) -> None:
     """From points [radix, left, done] to [left, radix, done]: `done` grows by the radix."""
-    fn, spectrum = source.fn, spec.body[0].detail
+    fn, spectrum = source.fn, spec.body[0].action
     size = 2 * spec.lanes * spec.dtypes[0].itemsize
     left = working_length(spectrum.points) // (radix * done)
 
@@ -152,7 +132,7 @@ def _pass(spec: Spec, source: Val, target: Val, roots: Val, radix: int, done: in
                 point = _weighted([point], [spectrum.scale])
             _store(place.plus(k * (done * size)), point)
 
-        if radix not in _IN_REGISTERS:
+        if radix not in IN_REGISTERS:
             return _prime_butterfly(spec, leg, roots, radix, put)
         points = [_load(spec, leg(j)) for j in range(radix)]
         for k, point in enumerate(_butterfly(points, spectrum.sign)):
@@ -163,7 +143,7 @@ def _pass(spec: Spec, source: Val, target: Val, roots: Val, radix: int, done: in
 
 def _move(spec: Spec, cursor: Cursor, operand: int, buffer: Val, count: int) -> None:
     """Copy `count` transforms from the source to a buffer, or from a buffer to the result."""
-    spectrum: Spectrum = spec.body[0].detail
+    spectrum: Fourier = spec.body[0].action
     dtype, size, lanes = spec.dtypes[0], spec.dtypes[0].itemsize, spec.lanes
     point, part = (stride * size for stride in (spectrum.result if operand else spectrum.source))
     across, vector = cursor.steps[operand][-1], lanes * size
@@ -188,7 +168,7 @@ def _move(spec: Spec, cursor: Cursor, operand: int, buffer: Val, count: int) -> 
 
 def _convolve(spec: Spec, buffers: list[Val], tables: Val, transform: Callable[..., Val]) -> Val:
     """Bluestein's way: jk = (j² + k² - (k - j)²) / 2 turns a transform into a convolution."""
-    fn, spectrum = tables.fn, spec.body[0].detail
+    fn, spectrum = tables.fn, spec.body[0].action
     n, size = spectrum.points, working_length(spectrum.points)
     step = 2 * spec.lanes * spec.dtypes[0].itemsize
 
@@ -214,7 +194,7 @@ def _convolve(spec: Spec, buffers: list[Val], tables: Val, transform: Callable[.
 
 def generate(fn: Function, spec: Spec) -> None:
     """The operands are the source, the result, the tables and room for two buffers."""
-    points = spec.body[0].detail.points
+    points = spec.body[0].action.points
     size = working_length(points)
     passes = radices(size) or []
     room = fn.parameters[0].plus(8 * len(spec.dtypes)).load(POINTER)

@@ -17,9 +17,10 @@ from autograd_lite._compile.cpu.codegen.prefetch import (
     find_stream,
     prefetch_points,
 )
-from autograd_lite._compile.cpu.spec import Spec
+from autograd_lite._compile.cpu.spec import Spec, Store, lines_of
 from autograd_lite._compile.cpu.tiling import chunk_size
 from autograd_lite._compile.ir.builder import POINTER, Function, Val
+from autograd_lite._compile.lower.kernel import Contract
 from autograd_lite._core import Shape
 
 _LONGEST_UNROLLED_BODY = 8
@@ -28,9 +29,9 @@ _BLOCK = 128
 
 def generate(fn: Function, spec: Spec) -> None:
     kept, lanes = spec.summed.index(True), spec.lanes
-    factors = next(line.detail for line in spec.body if line.op == "contract")
+    factors = lines_of(spec.body, Contract)[0].operands
     dtype = spec.dtypes[factors[0]]
-    vector = len(spec.sizes) - 1 if spec.across else kept - 1
+    vector = len(spec.sizes) - 1 if spec.vector_reduction else kept - 1
     depth = [-(-n // lanes) if i == vector else n for i, n in enumerate(spec.sizes)][kept:]
     origin, steps = Cursor.start(fn, spec), math.prod(depth)
     streams = [s for factor in factors if (s := find_stream(spec, origin, factor, steps))]
@@ -45,11 +46,11 @@ def generate(fn: Function, spec: Spec) -> None:
         points = list(product(*starts))
         for stream in streams:
             ahead = [0] * kept + list(_dense_steps(depth, range(len(depth)), stream.rate))
-            ahead[-1] = -(-ahead[-1] // lanes) if spec.across else ahead[-1]
+            ahead[-1] = -(-ahead[-1] // lanes) if spec.vector_reduction else ahead[-1]
             pair = pair.plus(stream.start(spec, origin, unit, steps), tuple(ahead), dtype)
 
         def live(point: Shape, count: int) -> int:
-            return count if spec.across else min(lanes, extents[vector] - point[vector])
+            return count if spec.vector_reduction else min(lanes, extents[vector] - point[vector])
 
         def multiply_add(pair: Cursor, count: int, totals: Sequence[Val]) -> list[Val]:
             loaded: dict[tuple[int, int, int], Val] = {}
@@ -64,7 +65,7 @@ def generate(fn: Function, spec: Spec) -> None:
                     wanted = lanes  # the panel has room for whole vectors
                 if (key := (side, offset, wanted)) not in loaded:
                     loaded[key] = pair.load(side, vector, lanes, wanted, offset).splat(lanes)
-                    if spec.across and count < lanes and not pair.steps[side][vector]:
+                    if spec.vector_reduction and count < lanes and not pair.steps[side][vector]:
                         loaded[key] = fn.first_lanes(count, lanes).choose(loaded[key], 0)
                 return loaded[key]
 
@@ -76,9 +77,13 @@ def generate(fn: Function, spec: Spec) -> None:
         zeros = [fn.constant(0, dtype, lanes)] * len(points)
         pair, add_up = _with_body_prefetched(fn, spec, cursor, pair, points, multiply_add)
         totals = _sum_in_blocks(fn, spec, pair, vector, add_up, zeros)
-        if spec.across or len(spec.body) > _LONGEST_UNROLLED_BODY:
+        if spec.vector_reduction or len(spec.body) > _LONGEST_UNROLLED_BODY:
             _finish_in_a_loop(
-                fn, spec, cursor, extents[:kept], _summed(totals) if spec.across else totals
+                fn,
+                spec,
+                cursor,
+                extents[:kept],
+                _summed(totals) if spec.vector_reduction else totals,
             )
             return
         for point, total in zip(points, totals, strict=True):
@@ -101,14 +106,14 @@ def _with_body_prefetched(
     They ask for one row at a time where they can: a burst of requests would stall them.
     """
     kept, last = spec.summed.index(True), len(spec.sizes) - 1
-    vector = (last if spec.across else kept - 1, spec.lanes)
-    factors = next(line.detail for line in spec.body if line.op == "contract")
+    vector = (last if spec.vector_reduction else kept - 1, spec.lanes)
+    factors = lines_of(spec.body, Contract)[0].operands
     distant = distant_operands(spec, cursor, factors)
-    written = {line.detail for line in spec.body if line.op == "store"}
+    written = {line.operands[0] for line in lines_of(spec.body, Store)}
     tiled = [axis for axis in range(kept - 1) if points[-1][axis]]
     gap = spec.sizes[last] // (points[-1][tiled[0]] + 1) if len(tiled) == 1 else 0
     gap = min(gap, _BLOCK)
-    if not distant or spec.across or kept < last or gap < 8:
+    if not distant or spec.vector_reduction or kept < last or gap < 8:
         for operand in distant:
             prefetch_points(
                 cursor.pointers[operand], cursor.steps[operand], points, operand in written
@@ -207,13 +212,13 @@ def _finish_in_a_loop(
     lanes = min(spec.lanes, 1 << (extents[last] - 1).bit_length())
     while lanes >= spec.lanes and extents[last] % (2 * lanes) == 0:
         lanes *= 2  # several registers at once, so that their latencies overlap
-    width = extents[last] if spec.across else -(-extents[last] // spec.lanes) * spec.lanes
+    width = extents[last] if spec.vector_reduction else -(-extents[last] // spec.lanes) * spec.lanes
     steps = _dense_steps([*extents[:last], width], range(last + 1), dtype.itemsize)
     cursor = cursor.plus(stack, steps, dtype)
 
     def loop(fn: Function, pointers: list[Val]) -> None:
         def finish(cursor: Cursor, count: int, _: Any) -> None:
-            total = cursor.load(-1, last, lanes, count if spec.across else lanes)
+            total = cursor.load(-1, last, lanes, count if spec.vector_reduction else lanes)
             evaluate(fn, spec.body, cursor, last, lanes, count, total)
 
         walk(

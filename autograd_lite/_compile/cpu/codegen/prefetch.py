@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autograd_lite._compile.cpu.codegen.body import Cursor
-from autograd_lite._compile.cpu.spec import Spec
+from autograd_lite._compile.cpu.spec import Load, Spec, lines_of
 from autograd_lite._compile.ir.builder import Val
 from autograd_lite._core import Shape
 
@@ -33,7 +33,7 @@ def prefetch_points(pointer: Val, steps: Shape, points: Sequence[Shape], write: 
 
 def prefetch_ahead(spec: Spec, cursor: Cursor) -> None:
     """Request what a map will load from its large operands a little later."""
-    for operand in [line.detail for line in spec.body if line.op == "load"]:
+    for operand in [line.operands[0] for line in lines_of(spec.body, Load)]:
         steps = cursor.steps[operand]
         if steps[-1] == spec.dtypes[operand].itemsize and _span(spec.sizes, steps) >= _CACHED:
             for offset in range(0, spec.lanes * steps[-1], LINE):

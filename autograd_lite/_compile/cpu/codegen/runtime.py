@@ -16,8 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._compile.cpu import object_layout as layout
 from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.ir.builder import INT32, INT64, POINTER, Function, Val
+from autograd_lite._tensor.ownership import UNSHARED
 
 FLOAT, READ, OWNED = range(3)
 """Kinds of slot: a Python float, an array, and an array that nothing else may refer to."""
@@ -42,12 +44,6 @@ BUSY, CREDIT, SERIAL, JOB, ARENA, START, RECALL, INSIDE, DONE, CLAIMS = (
 MOST_CREDIT = 40_000_000
 _SPIN_CYCLES = 64
 _IDLE_SPINS = 60_000  # about a millisecond
-
-# CPython's object header, then NumPy's array fields, both part of their stable layouts.
-_HEAD = object.__basicsize__
-_TYPE = _HEAD - 8
-_DATA, _NDIM, _SHAPE, _, _BASE, _DTYPE, _FLAGS = range(_HEAD, _HEAD + 56, 8)
-_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 
 
 def _word(table: Val, index: Any, dtype: np.dtype = INT64) -> Val:
@@ -173,7 +169,7 @@ def _check_slots(fn: Function, job: Val, arrays: Val, arena: Val, types: Val) ->
     """
 
     def check(i: Val, slot: Val) -> None:
-        item, kind = _word(arrays.plus(tuple.__basicsize__), i, POINTER), _word(slot, 0)
+        item, kind = _word(arrays.plus(layout.ITEMS), i, POINTER), _word(slot, 0)
         base = arena.plus((i + BASES) * 8)
 
         def expect(condition: Val) -> None:
@@ -183,16 +179,16 @@ def _check_slots(fn: Function, job: Val, arrays: Val, arena: Val, types: Val) ->
         def field(offset: int, dtype: np.dtype = INT64) -> Val:
             return item.plus(offset).load(dtype)
 
-        expect(field(_TYPE).equals(_word(types, kind)))
-        base.store(item.plus(_HEAD))
+        expect(field(layout.TYPE).equals(_word(types, kind)))
+        base.store(item.plus(layout.HEAD))
         with fn.when(kind.differs(FLOAT)):
-            flags, ndim = field(_FLAGS, INT32), _word(slot, 2)
-            expect((flags & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED))
+            flags, ndim = field(layout.FLAGS, INT32), _word(slot, 2)
+            expect((flags & layout.CONTIGUOUS_AND_ALIGNED).equals(layout.CONTIGUOUS_AND_ALIGNED))
             expect(
-                field(_DTYPE).equals(_word(slot, 1))
-                & field(_NDIM, INT32).astype(INT64).equals(ndim)
+                field(layout.DTYPE).equals(_word(slot, 1))
+                & field(layout.NDIM, INT32).astype(INT64).equals(ndim)
             )
-            shape = field(_SHAPE, POINTER)
+            shape = field(layout.SHAPE, POINTER)
             _each(
                 fn,
                 ndim,
@@ -200,11 +196,16 @@ def _check_slots(fn: Function, job: Val, arrays: Val, arena: Val, types: Val) ->
                 1,
                 lambda k, n: expect(_word(n, 0).equals(_word(shape, k))),
             )
-            base.store(field(_DATA))
+            base.store(field(layout.DATA))
         with fn.when(kind.equals(OWNED)):  # only its tensor and this call refer to it
-            expect(field(0, INT32).equals(2) & field(_BASE).differs(0))
-            expect(field(_BASE, POINTER).plus(_TYPE).load(INT64).equals(_word(types, OWNED + 1)))
-            expect((field(_FLAGS, INT32) & _WRITEABLE).differs(0))
+            expect(field(layout.REFERENCES, INT32).equals(UNSHARED) & field(layout.BASE).differs(0))
+            expect(
+                field(layout.BASE, POINTER)
+                .plus(layout.TYPE)
+                .load(INT64)
+                .equals(_word(types, OWNED + 1))
+            )
+            expect((field(layout.FLAGS, INT32) & layout.WRITEABLE).differs(0))
 
     _each(fn, _word(job, 0), _word(job, 1, POINTER), 4, check)
 

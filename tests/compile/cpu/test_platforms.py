@@ -3,13 +3,14 @@
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite._compile.cpu import machine_code
+from autograd_lite._compile.cpu import machine_code, object_layout
 from autograd_lite._compile.cpu.plan import Request, make_plan
 from autograd_lite._compile.cpu.target import Target, host
 from autograd_lite._compile.runtime import cache
@@ -118,3 +119,33 @@ def test_a_profile_can_be_printed_in_any_encoding():
         step(np.ones((64, 64)))
     assert "sum(64)" in str(profile)
     assert str(profile).isascii()
+
+
+@pytest.mark.parametrize(
+    "offset", ["HEAD", "TYPE", "ITEMS", "DATA", "NDIM", "BASE", "DTYPE", "FLAGS", "REFERENCES"]
+)
+def test_the_self_test_notices_a_field_that_has_moved(offset, monkeypatch):
+    assert object_layout.offsets_hold()
+    monkeypatch.setattr(
+        object_layout, offset, getattr(object_layout, offset) + 8 - 16 * (offset == "HEAD")
+    )
+    assert not object_layout.offsets_hold()
+
+
+def test_the_cache_key_covers_all_the_code_that_makes_a_plan(programs):
+    package, files = Path(ag.__file__).parent, set()
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+    try:
+        for program in programs:
+            make_plan(program, Request({}, set(), host(), 2, True))
+    finally:
+        sys.setprofile(None)
+    ours = {file for file in files if file.is_relative_to(package)}
+    assert any(file.is_relative_to(package / "_ops") for file in ours)
+    covered = {file for name in cache.SOURCES for file in (package / name).rglob("*.py")}
+    assert ours <= covered
+
+
+def test_a_long_double_scalar_leaves_its_comparison_to_numpy():
+    x, limit = np.linspace(0, 1, 9), np.longdouble(0.5)
+    assert ag.compile(lambda x: x > limit)(x).tolist() == (x > limit).tolist()

@@ -6,7 +6,6 @@ import dataclasses
 import enum
 import functools
 import importlib
-import io
 import logging
 import math
 import os
@@ -23,6 +22,7 @@ import autograd_lite.nn.functional as F
 from autograd_lite import nn
 from autograd_lite._objects.tree import flatten
 from autograd_lite.errors import LimitError, TraceError
+from tests.compile.processes import finish, start
 
 pytestmark = pytest.mark.filterwarnings("error:.*(without compiling|compiled anew)")
 X = np.arange(1.0, 5.0)
@@ -434,18 +434,21 @@ def test_an_environment_variable(monkeypatch):
         assert f(X)[0] == scale
 
 
-def test_a_progress_bar_in_a_branch_that_is_not_taken():
-    bar = pytest.importorskip("tqdm").tqdm(total=9, file=io.StringIO())
-
-    def report():
-        bar.update()
-
-    f = ag.compile(lambda x, verbose=False: report() if verbose else x * 2)
-    with bar:
-        for _ in range(3):
-            assert f(X)[0] == 2
-            report()
-    assert f.recordings == 1
+def test_a_progress_bar_in_a_branch_that_is_not_taken(tmp_path):
+    """In a new process: from a bar, the guard can reach other libraries that have been imported."""
+    code = """
+        import io, tqdm
+        bar = tqdm.tqdm(total=9, file=io.StringIO())
+        def report():
+            bar.update()
+        f = ag.compile(lambda x, verbose=False: report() if verbose else x * 2)
+        with bar:
+            for _ in range(3):
+                assert f(x)[0, 0] == 2
+                report()
+        assert f.recordings == 1
+    """
+    finish(start(tmp_path, code))
 
 
 def test_a_change_to_a_container_argument_is_not_lost():

@@ -3,7 +3,7 @@ from pathlib import Path
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from tests.stored.training_run import build, train
+from tests.serialize.training_run import build, train
 
 
 def test_a_run_saved_in_format_version_1_resumes():
