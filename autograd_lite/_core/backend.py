@@ -10,6 +10,8 @@ from autograd_lite._core.dtypes import is_complex
 class Backend:
     """Plain NumPy. The package installs a subclass that gives the same results sooner."""
 
+    __slots__ = ()
+
     def run(self, op: Any, arrays: Any, options: dict[str, Any]) -> Any:
         """An operation's result, on plain arrays."""
         return op.forward(*arrays, **options)
@@ -23,6 +25,9 @@ class Backend:
 
     def sum(self, x: Any, axis: tuple[int, ...], keepdims: bool) -> Any:
         return x.sum(axis=axis, keepdims=keepdims)
+
+    def broadcast_to(self, x: Any, shape: tuple[int, ...]) -> Any:
+        return np.broadcast_to(x, shape)
 
     def cast(self, x: Any, dtype: np.dtype) -> Any:
         """`x` as `dtype`, keeping the real part if that is a real type."""

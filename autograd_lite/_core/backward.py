@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core.backend import backend
-from autograd_lite._core.dtypes import is_complex, is_inexact
+from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._core.mode import mode
 from autograd_lite._core.node import OUTPUT, Node
 from autograd_lite._core.op import ELEMENTWISE, REDUCTION, Rule, Value
@@ -30,7 +30,7 @@ def backward(
     """
     pending, results = _Pending(), {}
     for node, g in seeds:
-        pending.add(node, conjugated(g))
+        pending.add_all([node], [conjugated(g)])
     observers, heap, totals = mode.observers, pending.heap, pending.totals
     while heap:
         node = heappop(heap)[1]
@@ -50,9 +50,7 @@ def backward(
             pending.add_output(node.inputs[0], node.options["index"], g)
         elif observers or not op.accumulate or not pending.add_in_place(node, op.accumulate, g):
             gradients = backend.pull_back(node, g) or apply_rules(node, g)
-            for position, gradient in enumerate(gradients):
-                if gradient is not None:
-                    pending.add(node.inputs[position], gradient)
+            pending.add_all(node.inputs, gradients)
         for observer in observers:
             observer.backward(node, g, gradients)
         # Several views of one tensor are as good as separate, so each may have a pass of its own.
@@ -100,7 +98,7 @@ def _with_keepdims(node: Node, g: Value) -> tuple[Node, Value]:
 
 def conjugated(g: Value) -> Value:
     """Rules carry no conjugates; taking them at both ends gives PyTorch's complex gradients."""
-    return g.conj() if is_complex(g) else g
+    return g.conj() if g.dtype.kind == "c" else g
 
 
 class _Pending:
@@ -111,18 +109,21 @@ class _Pending:
         self.totals: dict[Node, Value] = {}
         self._writable: set[Node] = set()  # nodes whose total is an array that we made
 
-    def add(self, node: Node, g: Value) -> None:
-        total = self.totals.get(node)
-        if total is None:
-            heappush(self.heap, (node.order, node))
-            self.totals[node] = g
-        else:
-            self.totals[node] = backend.add(total, g)
-            self._writable.discard(node)
+    def add_all(self, nodes: Sequence[Node], gradients: Sequence[Value]) -> None:
+        totals = self.totals
+        for position, g in enumerate(gradients):
+            if g is None:
+                continue
+            if (node := nodes[position]) in totals:
+                totals[node] = backend.add(totals[node], g)
+                self._writable.discard(node)
+            else:
+                heappush(self.heap, (node.order, node))
+                totals[node] = g
 
     def add_output(self, node: Node, index: int, g: Value) -> None:
         if node not in self.totals:
-            self.add(node, [None] * len(node.shape))
+            self.add_all([node], [[None] * len(node.shape)])
         self.totals[node][index] = g
 
     def add_in_place(self, node: Node, rule: Rule, g: Value) -> bool:
@@ -138,7 +139,7 @@ class _Pending:
             if hasattr(value, "_trace"):
                 return False
         if total is None:
-            self.add(source, np.zeros(source.shape, source.dtype))
+            self.add_all([source], [np.zeros(source.shape, source.dtype)])
         elif source not in self._writable:
             self.totals[source] = np.array(total, order="C")
         self._writable.add(source)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias
 
 from numpy import ndarray
@@ -31,7 +32,7 @@ class Family(enum.Enum):
 ELEMENTWISE, LINEAR, BILINEAR, REDUCTION, GENERAL = Family
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Op:
     """A primitive. Call it with arrays to compute, or with tensors to compute and record.
 
@@ -73,6 +74,9 @@ class Op:
     may_raise: bool = False
     effectful: bool = False
 
+    differentiable: bool = field(init=False)
+    known_needs: dict[Any, Any] = field(init=False, default_factory=dict)
+
     def __post_init__(self) -> None:
         self.operands = (self.operands or ("a b" if len(self.rules) == 2 else "x")).split()
         self.rules = [rule and Rule(rule, self.operands) for rule in self.rules]
@@ -81,7 +85,6 @@ class Op:
         self.differentiable = self.backward is not None or any(self.rules)
         self.hint = self.hint or (broadcast_hint if self.family is ELEMENTWISE else None)
         self.label = self.label or self.name
-        self.known_needs: dict[Any, tuple[tuple[bool, ...], tuple[int, ...]]] = {}
 
     def __repr__(self) -> str:
         return f"Op({self.name})"
@@ -90,14 +93,10 @@ class Op:
         for x in operands:
             if type(x) is not ndarray and hasattr(x, "_trace"):
                 return x._apply(self, operands, options)
-        return self.run(operands, options)
-
-    def run(self, arrays: Sequence[Value], options: Options) -> Value:
-        """Compute on plain arrays."""
         try:
-            return backend.run(self, arrays, options)
+            return backend.run(self, operands, options)
         except ValueError:
-            self.check_shapes(arrays, options)
+            self.check_shapes(operands, options)
             raise
 
     def check_shapes(self, operands: Sequence[Value], options: Options) -> None:
@@ -134,36 +133,22 @@ class Rule:
     def __init__(self, function: Callable[..., Value], operands: Sequence[str]) -> None:
         code = function.__code__
         names = code.co_varnames[1 : code.co_argcount]
-        self.apply = _on_node(function, [_getter(name, operands) for name in names])
+        self.apply = _adapter(names, tuple(operands))(function)
         # Positions in a node's `saved`, whose last entry is the output.
         self.saves = [operands.index(name) for name in names if name in operands]
         self.saves += [-1] * ("out" in names)
         self.saves_all = "operands" in names
 
 
-def _on_node(function: Callable[..., Value], getters: list[Any]) -> Callable[[Value, Any], Value]:
-    """`function` as one of g and a node. The short forms are twice as fast as the last."""
-    match getters:
-        case []:
-            return lambda g, node: function(g)
-        case [first]:
-            return lambda g, node: function(g, first(node))
-        case [first, second]:
-            return lambda g, node: function(g, first(node), second(node))
-    return lambda g, node: function(g, *[get(node) for get in getters])
+@functools.cache
+def _adapter(names: tuple[str, ...], operands: tuple[str, ...]) -> Any:
+    """What turns a rule with these parameters into a function of g and a node.
 
-
-def _getter(name: str, operands: Sequence[str]) -> Callable[[Any], Any]:
-    if name in operands or name == "out":
-        position = -1 if name == "out" else operands.index(name)
-        return lambda node: node.saved[position]
-    if name.removesuffix("_shape") in operands:
-        position = operands.index(name.removesuffix("_shape"))
-        return lambda node: shape_of(node.inputs[position])
-    if name == "operands":
-        return lambda node: node.saved[:-1]
-    if name == "shapes":
-        return lambda node: [shape_of(source) for source in node.inputs]
-    if name == "wanted":
-        return lambda node: node.wanted
-    return lambda node: node.options[name]
+    For `(b,)` it is `lambda rule: lambda g, node: rule(g, node.saved[1])`.
+    """
+    where = {name: f"node.saved[{i}]" for i, name in enumerate(operands)}
+    where |= {f"{name}_shape": f"shape_of(node.inputs[{i}])" for i, name in enumerate(operands)}
+    where |= {"out": "node.saved[-1]", "operands": "node.saved[:-1]", "wanted": "node.wanted"}
+    where["shapes"] = "[*map(shape_of, node.inputs)]"
+    arguments = ", ".join(where.get(name, f"node.options[{name!r}]") for name in names)
+    return eval(f"lambda rule: lambda g, node: rule(g, {arguments})")

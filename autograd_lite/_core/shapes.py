@@ -3,8 +3,6 @@
 import functools
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from autograd_lite._core.backend import backend
 
 Shape: TypeAlias = tuple[int, ...]
@@ -33,4 +31,4 @@ def sum_to_shape(g: Any, shape: Shape) -> Any:
             g = backend.sum(g, (*range(extra), *stretched), bool(stretched))
         if extra and stretched:
             g = g.reshape(g.shape[extra:])
-    return g if g.shape == shape else np.broadcast_to(g, shape)
+    return g if g.shape == shape else backend.broadcast_to(g, shape)

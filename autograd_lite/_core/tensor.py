@@ -94,11 +94,7 @@ class BaseTensor:
     def _add_to_grad(self, g: Value) -> None:
         self._grad = self._trace.tensor(g if self._grad is None else self._grad._data + g)
 
-    # How traces build tensors and nodes. `ag.Tensor` overrides these to keep more.
-
-    @classmethod
-    def _make(cls, data: Any, trace: Any, node: Any) -> Any:
-        return cls(data, trace, node)
+    # How traces build constants and nodes. `ag.Tensor` overrides these to keep more.
 
     @staticmethod
     def _wrap(value: Value, tape: Any) -> Any:

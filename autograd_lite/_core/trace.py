@@ -22,7 +22,7 @@ from autograd_lite._core.tensor import BaseTensor, snapshot
 class Trace:
     """One level of interception."""
 
-    tensor_type: ClassVar[Any] = BaseTensor  # the package puts its subclass here
+    tensor_type: ClassVar[Any] = BaseTensor  # the package replaces this, and `tensor`
     finished = False  # its transform has returned
     readable = True  # `lower` works
 
@@ -40,7 +40,7 @@ class Trace:
 
     def tensor(self, data: Any, node: Any = None) -> Any:
         """A tensor of this trace. `data` needs `shape`, `dtype`, `ndim` and `size`."""
-        return self.tensor_type._make(data, self, node)
+        return BaseTensor(data, self, node)
 
     def untracked(self, value: Value) -> Any:
         """A value of a lower level as a tensor, which to this trace is a constant."""
@@ -92,10 +92,7 @@ class Reverse(Trace):
             x = operands[i]
             saved[i] = out if i < 0 else x._data if self.owns(x) else snapshot(x)
         inputs = tuple(map(self._input, operands, tracked))
-        if op.multiple:
-            shape, dtype = tuple([y.shape for y in out]), tuple([y.dtype for y in out])
-        else:
-            shape, dtype = out.shape, out.dtype
+        shape, dtype = shapes_and_dtypes(out) if op.multiple else (out.shape, out.dtype)
         return self.tensor_type._node_type(shape, dtype, op, options, inputs, wanted, saved)
 
     def _input(self, operand: Value, tracked: bool) -> Any:
@@ -114,12 +111,19 @@ class Reverse(Trace):
         """The tensors for several results, each with a node of its own."""
         tensors = []
         for index, out in enumerate(parts):
-            own = None
-            if node is not None and is_inexact(out):
-                options = output_options(index)
-                own = type(node)(out.shape, out.dtype, OUTPUT, options, (node,), (True,), ())
-            tensors.append(self.result(out, own))
+            if node is None or out.dtype.kind not in "fc":
+                tensors.append(self.result(out, None))
+                continue
+            own = type(node)(
+                out.shape, out.dtype, OUTPUT, output_options(index), (node,), (True,), ()
+            )
+            own.owner = ref(tensor := self.tensor(out, own))
+            tensors.append(tensor)
         return tuple(tensors)
+
+
+def shapes_and_dtypes(parts: Sequence[Value]) -> tuple[Any, Any]:
+    return tuple([y.shape for y in parts]), tuple([y.dtype for y in parts])
 
 
 TAPE = Reverse(level=0)

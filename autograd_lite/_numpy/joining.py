@@ -1,5 +1,6 @@
 """Joining, splitting, inserting and deleting."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from itertools import pairwise
@@ -133,21 +134,24 @@ def _delete(arr: Value, obj: Any, axis: int | None = None) -> Value:
     return take(arr, np.delete(np.arange(arr.shape[axis]), places), axis=axis)
 
 
+@functools.lru_cache(maxsize=64)
+def _even_ends(size: int, parts: int) -> tuple[int, ...]:
+    if parts < 1:
+        raise ValueError(f"split: the number of parts must be at least 1, not {parts}.")
+    each, extra = divmod(size, int(parts))
+    return tuple([i * each + min(i, extra) for i in range(1, int(parts) + 1)])
+
+
 @implements(np.array_split)
 def _array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     axis, cuts = normalize_axis_index(axis, ary.ndim), indices_or_sections
     cuts = cuts if type(cuts) is int else values_of(cuts).tolist()
     size = ary.shape[axis]
-    if not isinstance(cuts, list):
-        if cuts < 1:
-            raise ValueError(f"split: the number of parts must be at least 1, not {cuts}.")
-        each, extra = divmod(size, int(cuts))
-        cuts = [i * each + min(i, extra) for i in range(1, int(cuts))]
-    ends = [0, *map(operator.index, cuts), size]
+    ends = (*map(operator.index, cuts), size) if type(cuts) is list else _even_ends(size, cuts)
     # Parts out of order may overlap. With very many, a pass through one must not touch them all.
-    if len(ends) > 32 or ends != sorted(ends):
-        return [slice_(ary, key=along(axis, slice(*pair))) for pair in pairwise(ends)]
-    return list(ops.split(ary, ends=tuple(ends[1:]), axis=axis))
+    if len(ends) > 31 or (type(cuts) is list and [0, *ends] != sorted([0, *ends])):
+        return [slice_(ary, key=along(axis, slice(*pair))) for pair in pairwise((0, *ends))]
+    return list(ops.split(ary, ends=ends, axis=axis))
 
 
 @implements(np.split)

@@ -151,11 +151,12 @@ imag = Op("imag", np.imag, ELEMENTWISE, [lambda g: g * -1j], moves_only=True)
 
 def unless_zero(g: Value, product: Value) -> Value:
     """`zero_wins`, skipped for an array in which a quick look finds no NaN."""
-    plain = isinstance(product, _PLAIN) and isinstance(g, _PLAIN)
-    small = plain and product.size < 8192
-    if plain and 0 < product.size == g.size and (small or not any(product.strides)):
+    plain = type(product) is type(g) is np.ndarray or (
+        isinstance(product, _PLAIN) and isinstance(g, _PLAIN)
+    )
+    if plain and 0 < (size := product.size) == g.size and (size < 8192 or not any(product.strides)):
         # argmax finds the first NaN if there is one, and is the quickest scan that NumPy has.
-        largest = product.item(product.argmax() if small else 0)
+        largest = product.item(product.argmax() if size < 8192 else 0)
         if largest == largest:
             return product
     return zero_wins(g, product)

@@ -206,6 +206,8 @@ cross_entropy = Op(
 
 
 def _counted(labels: Value, dtype: np.dtype) -> Value:
+    if type(labels) is np.ndarray:
+        return dtype.type(np.count_nonzero(labels >= 0))
     return sum_((labels >= 0).astype(dtype), axis=tuple(range(labels.ndim)), keepdims=False)
 
 

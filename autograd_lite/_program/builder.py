@@ -1,5 +1,6 @@
 """`Builder`: the one way in which instructions are made, and the inference of their shapes."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ def infer(op: Op, operands: Sequence[Any], options: Options) -> list[Var] | None
     if op.view:
         x = operands[0]
         hollow = np.ndarray(x.shape, x.dtype, np.empty(1, x.dtype), 0, (0,) * x.ndim)
-        out = op.run([hollow], options)
+        out = op(hollow, **options)
         return [Var(part.shape, x.dtype) for part in (out if op.multiple else [out])]
     if op.infer:
         op.check_shapes(operands, options)
@@ -75,5 +76,10 @@ def _sample(operand: Any) -> Value:
     if type(operand) is Var and operand.weak:
         return 1.0
     if isinstance(operand, Var | np.ndarray):
-        return np.ones((1,) * operand.ndim, operand.dtype)
+        return _one(operand.ndim, operand.dtype)
     return operand
+
+
+@functools.cache
+def _one(ndim: int, dtype: np.dtype) -> np.ndarray:
+    return np.ones((1,) * ndim, dtype.str)  # equal dtypes share this, so it has the usual one

@@ -5,6 +5,7 @@ An instruction's option may be a program of its own, as the body of a `checkpoin
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 from collections import Counter
@@ -41,7 +42,12 @@ class Var:
         return math.prod(self.shape)
 
     def __repr__(self) -> str:
-        return "float" if self.weak else f"{self.dtype}{list(self.shape)}"
+        return "float" if self.weak else _type_name(self.dtype, self.shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _type_name(dtype: np.dtype, shape: Shape) -> str:
+    return f"{dtype}{list(shape)}"
 
 
 def _with_numpy(op: Op, arrays: list[Value], options: Options) -> Value:
@@ -155,7 +161,7 @@ def _literal(x: Any, identify: Callable[[Any], Any] | None) -> str:
     if isinstance(x, Program):
         return "\n        ".join(["{", *x.lines(identify)]) + "\n    }"
     if isinstance(x, np.ndarray) and not x.dtype.hasobject:
-        kind = f"{x.dtype}{list(x.shape)}"
+        kind = _type_name(x.dtype, x.shape)
         if identify is None:
             return f"{kind}({x.tolist() if x.size <= 4 else '...'})"
         # A long double is padded with whatever was in memory.

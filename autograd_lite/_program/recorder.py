@@ -129,7 +129,7 @@ class Recorder(Trace):
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         values = [x._data if isinstance(x, Tensor) else _constant(x) for x in operands]
         if not op.effectful and all(type(x) is not Var for x in values):
-            out = op.run(values, options)
+            out = op(*values, **options)
             outputs = [np.asarray(part) for part in (out if op.multiple else [out])]
         elif op.composite and self.expand:
             op.check_shapes(operands, options)
@@ -164,7 +164,7 @@ class Recorder(Trace):
                     else:
                         instruction.run(self._examples)
                 arrays = [self._examples[x] if type(x) is Var else x for x in operands]
-                out = op.run(arrays, options)
+                out = op(*arrays, **options)
             finally:
                 np.random.set_state(random_state)
         parts = [np.asarray(part) for part in (out if op.multiple else [out])]

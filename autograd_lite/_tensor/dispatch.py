@@ -14,15 +14,18 @@ from autograd_lite._core import (
     Backend,
     Op,
     Options,
+    Shape,
     Value,
     backend,
     install,
     mode,
+    snapshot,
 )
-from autograd_lite._ops.elementwise import add, cast, unless_zero
+from autograd_lite._core.trace import shapes_and_dtypes
+from autograd_lite._ops.elementwise import cast, unless_zero
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.reductions import sum_
-from autograd_lite._ops.shapes import concatenate, split_slices
+from autograd_lite._ops.shapes import broadcast_to, concatenate, split_slices
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.foreign import PLAIN
 from autograd_lite._tensor.labels import LabelledNode
@@ -33,12 +36,15 @@ from autograd_lite._tensor.views import link
 class PrimitiveBackend(Backend):
     """The backward pass's own arithmetic as primitives, which a program then records as one."""
 
-    threshold: float = np.inf  # `run` is only `op.forward` while all operands are smaller
+    __slots__ = ()
+    # `run` is only `op.forward` while all operands are smaller, unless the operation is heavy.
+    threshold: float = np.inf
+    heavy: frozenset[Op] = frozenset()
 
     cast, zero_wins = staticmethod(cast), staticmethod(unless_zero)
 
-    def add(self, a: Value, b: Value) -> Value:
-        return a + b if b.size < self.threshold else add(a, b)
+    def broadcast_to(self, x: Value, shape: Shape) -> Value:
+        return broadcast_to(x, shape=shape)
 
     def sum(self, x: Value, axis: Axes, keepdims: bool) -> Value:
         return sum_(x, axis=axis, keepdims=keepdims)
@@ -72,10 +78,10 @@ def _related(op: Op, result: Any, base: Tensor, options: Options, layout: str | 
 
 def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
     """`apply_generally` in one pass, where the tensors hold arrays and share a reverse trace."""
-    trace = layout = None
-    values, inputs = [], []
-    tracked, bit = 0, 1  # one bit per operand
-    complete, large = True, False  # `inputs` has no constant or stub to fill in
+    trace: Any = None
+    layout, values, inputs = None, [], []
+    tracked, bit, size = 0, 1, 0  # one bit per operand; their elements in all
+    complete = True  # `inputs` has no constant to fill in
     for x in operands:
         source = x
         if isinstance(x, Tensor):
@@ -93,46 +99,49 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
                 tracked |= bit
                 if source.saved is None and source.op is not None:
                     source = source.stub()
-            large = large or x.size >= backend.threshold
+            size += x.size
         elif type(x) is ndarray:
-            complete, large = False, large or x.size >= backend.threshold
+            complete, size = False, size + x.size
         elif type(x) not in PLAIN:
             return apply_generally(op, operands, options)
         values.append(x)
         inputs.append(source)
         bit += bit
-    assert trace is not None
     plain = trace is TAPE or (getattr(trace, "is_plain", False) and not trace.finished)
-    if not plain or op.multiple or context.recorder is not None or mode.observers:
+    if not plain or context.recorder is not None or mode.observers:
         return apply_generally(op, operands, options)
 
     try:
-        out = op.run(values, options) if large else op.forward(*values, **options)
+        if size >= backend.threshold or op in backend.heavy:
+            out = backend.run(op, values, options)
+        else:
+            out = op.forward(*values, **options) if options else op.forward(*values)
     except ValueError:
         op.check_shapes(values, options)
         raise
+    multiple, node = op.multiple, None
     if type(out) is not ndarray:
-        out = np.asarray(out)
+        out = tuple(map(np.asarray, out)) if multiple else np.asarray(out)
 
-    result = _new(Tensor)
-    result._data, result._trace, result._node = out, TAPE, None
-    result._grad = result._view = result._name = result._layout = result._mutability = None
-    result._version = 0
-    if tracked and trace.level > mode.no_grad_level and out.dtype.kind in "fc":
+    if tracked and trace.level > mode.no_grad_level and (multiple or out.dtype.kind in "fc"):
         wanted, reads = op.known_needs.get(tracked | bit) or _needs(op, tracked, len(values))
         if True in wanted:
-            saved: list[Value] = [None] * (len(values) + 1)
+            saved: Any = [None] * (len(values) + 1) if reads else (None,) * (len(values) + 1)
             for i in reads:
                 x = out if i < 0 else values[i]
-                saved[i] = (
-                    x.copy(order="K") if type(x) is ndarray and x is operands[i] and i >= 0 else x
-                )
+                saved[i] = snapshot(x) if not complete and i >= 0 and x is operands[i] else x
             if not complete:
                 for i, x in enumerate(operands):
                     if not tracked >> i & 1:
                         inputs[i] = Tensor._constant(x)
-            node = LabelledNode(out.shape, out.dtype, op, options, tuple(inputs), wanted, saved)
-            result._trace, result._node, node.owner = trace, node, ref(result)
+            shape, dtype = shapes_and_dtypes(out) if multiple else (out.shape, out.dtype)
+            node = LabelledNode(shape, dtype, op, options, inputs, wanted, saved)
+    if multiple:
+        result = trace.outputs(out, node)
+    elif node is None:
+        result = TAPE.tensor(out)
+    else:
+        node.owner = ref(result := trace.tensor(out, node))
     return _related(op, result, operands[0], options, layout) if op.view or layout else result
 
 
@@ -144,6 +153,5 @@ def _needs(op: Op, tracked: int, count: int) -> tuple[tuple[bool, ...], tuple[in
     return found
 
 
-_new = object.__new__
 Tensor._apply = staticmethod(apply)  # type: ignore[method-assign]
 install(PrimitiveBackend)

@@ -73,14 +73,6 @@ class Tensor(ArrayMethods):
         if requires_grad:
             self.requires_grad = True
 
-    @classmethod
-    def _make(cls, data: Any, trace: Trace, node: Any) -> Tensor:
-        tensor = object.__new__(Tensor)
-        tensor._data, tensor._trace, tensor._node = data, trace, node
-        tensor._grad = tensor._view = tensor._name = tensor._layout = tensor._mutability = None
-        tensor._version = 0
-        return tensor
-
     @staticmethod
     def _wrap(value: Value, tape: Trace) -> Tensor:
         return wrap(value)
@@ -274,7 +266,7 @@ class Tensor(ArrayMethods):
         BaseTensor.backward(self, None if grad is None else as_tensor(grad), retain_graph)
 
     def _add_to_grad(self, g: Value) -> None:
-        earlier = self.grad
+        earlier = self._grad if context.recorder is None else self.grad
         total = self._grad = wrap(g if earlier is None else earlier._current()._data + g)
         total._mutability = ARRAY
 
@@ -397,4 +389,13 @@ def duplicate(value: Value) -> Value:
     return astype(value, dtype=value.dtype)
 
 
-Trace.tensor_type = Tensor
+def _of_trace(trace: Trace, data: Any, node: Any = None) -> Tensor:
+    tensor = _new(Tensor)
+    tensor._data, tensor._trace, tensor._node = data, trace, node
+    tensor._grad = tensor._view = tensor._name = tensor._layout = tensor._mutability = None
+    tensor._version = 0
+    return tensor
+
+
+_new = object.__new__
+Trace.tensor_type, Trace.tensor = Tensor, _of_trace  # type: ignore[method-assign, assignment]

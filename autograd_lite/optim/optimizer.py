@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import Op, Options, Value
+from autograd_lite._core import Op, Options, Value, backend
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._serialize.state import clear_gradients, copied, restore_tensors
 from autograd_lite._tensor.grad_mode import enable_grad, no_grad
@@ -43,7 +43,9 @@ def update_with(
         for target, result in zip(targets, op(*operands, **options), strict=True):
             target._write(cast(result, target.dtype))
     else:
-        for target, result in zip(targets, op.run(arrays, options), strict=True):
+        small = arrays[0].size < backend.threshold
+        results = op.forward(*arrays, **options) if small else op(*arrays, **options)
+        for target, result in zip(targets, results, strict=True):
             target._data, target._version = np.asarray(result, target._data.dtype), next_version()
 
 

@@ -30,7 +30,7 @@ class _ShapeRecorder(Recorder):
             np.asarray(random.random(x.shape), x.dtype) if type(x) is Var else x for x in operands
         ]
         with context.setting(recorder=None), mode.setting(observers=()), np.errstate(all="ignore"):
-            out = op.run(samples, options)
+            out = op(*samples, **options)
         return [Var(np.shape(x), np.result_type(x)) for x in (out if op.multiple else [out])]
 
 

@@ -350,7 +350,7 @@ def everything_large():
     holders = [m for name, m in sys.modules.items() if name.startswith("autograd_lite")]
     assert [m for m in holders if "BROADCAST_SIZE" in vars(m)] == [elementwise], "imported by value"
     with (
-        mock.patch.object(KernelBackend, "threshold", 1 / 8),
+        mock.patch.object(KernelBackend, "threshold", 1),
         mock.patch.object(elementwise, "BROADCAST_SIZE", 1),
         mock.patch.multiple(kernels, _patience=at_once, _kernels=KERNELS),
         mock.patch.multiple(threaded_numpy, PART=1, QUICK_PART=1),

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import autograd_lite as ag
+from autograd_lite._compile.eager.backend import KernelBackend
 from autograd_lite._compile.runtime import executable
 from autograd_lite._core import FREED, OUTPUT, Op
 
@@ -24,18 +25,24 @@ def every_primitive():
 @contextmanager
 def unreached():
     """A set of primitives, which each leaves when it is run or compiled."""
-    left, run, make_plan = every_primitive(), Op.run, executable.make_plan
+    left, run, make_plan = every_primitive(), KernelBackend.run, executable.make_plan
+    apply = ag.Tensor._apply
 
-    def noting_run(op, arrays, options):
+    def noting_run(backend, op, arrays, options):
         left.discard(op)
-        return run(op, arrays, options)
+        return run(backend, op, arrays, options)
+
+    def noting_apply(op, operands, options):
+        left.discard(op)
+        return apply(op, operands, options)
 
     def noting_plan(program, request):
         left.difference_update(step.op for step in program.instructions)
         return make_plan(program, request)
 
     with (
-        mock.patch.object(Op, "run", noting_run),
+        mock.patch.object(KernelBackend, "run", noting_run),
+        mock.patch.object(ag.Tensor, "_apply", staticmethod(noting_apply)),
         mock.patch.object(executable, "make_plan", noting_plan),
     ):
         yield left

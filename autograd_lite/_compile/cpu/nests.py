@@ -15,7 +15,6 @@ from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.cpu.tiling import Axis, choose_tile, chunk_size, in_chunks
 from autograd_lite._compile.ir.elementwise import Scalar
 from autograd_lite._compile.lower.kernel import (
-    Action,
     Check,
     Contract,
     Fallback,
@@ -82,7 +81,7 @@ class Nest:
             if x.written
         )
 
-    def has(self, *kinds: type[Action]) -> bool:
+    def has(self, *kinds: type) -> bool:
         return any(type(line.action) in kinds for line in self.body)
 
     def scalars(self) -> list[Scalar]:
@@ -129,7 +128,7 @@ def _nest(kernel: Kernel, stored: set[Buffer]) -> Nest:
             Operand(access.buffer, access.offset, strides, **role), len(operands)
         )
 
-    def line(action: Action, dtype: np.dtype, args: Any, *pointers: int) -> int:
+    def line(action: Any, dtype: np.dtype, args: Any, *pointers: int) -> int:
         return body.setdefault(Line(action, dtype, tuple(args), pointers), len(body))
 
     def value(arg: Any) -> int:
@@ -187,7 +186,7 @@ def _finished(nest: Nest, target: Target, threads: int) -> list[Nest]:
     return [done for stage in stages for done in _finished(stage, target, threads)]
 
 
-def _with_spec(nest: Nest, generator: type[Action], blocks: Any, lanes: int, **flags: bool) -> Nest:
+def _with_spec(nest: Nest, generator: type, blocks: Any, lanes: int, **flags: bool) -> Nest:
     dtypes = tuple(operand.buffer.dtype for operand in nest.operands)
     strides = tuple(operand.strides for operand in nest.operands)
     nest.spec = Spec(

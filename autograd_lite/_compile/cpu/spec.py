@@ -2,31 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.lower.kernel import Action
 from autograd_lite._core import Shape
 
 MAX_PARTS_PER_THREAD = 32
 
 
-@dataclass(frozen=True)
-class Load(Action):
-    name = "load"
+class Load(NamedTuple):
+    name: str = "load"
 
 
-@dataclass(frozen=True)
-class Store(Action):
-    name = "store"
+class Store(NamedTuple):
+    name: str = "store"
 
 
-@dataclass(frozen=True)
-class Literal(Action):
+class Literal(NamedTuple):
     value: bytes
-    name = "constant"
+    name: str = "constant"
 
 
 class Line(NamedTuple):
@@ -38,7 +33,7 @@ class Line(NamedTuple):
     operands: tuple[int, ...] = ()
 
 
-def lines_of(body: Sequence[Line], *kinds: type[Action]) -> list[Line]:
+def lines_of(body: Sequence[Line], *kinds: type) -> list[Line]:
     """The lines with such actions."""
     return [line for line in body if type(line.action) in kinds]
 
@@ -50,7 +45,7 @@ class Spec(NamedTuple):
     `blocks` lists (axis, block size) from the outermost in.
     """
 
-    generator: type[Action]  # Map, Contract, Transpose or Fourier
+    generator: type  # Map, Contract, Transpose or Fourier
     sizes: Shape
     summed: tuple[bool, ...]
     dtypes: tuple[np.dtype, ...]  # per operand

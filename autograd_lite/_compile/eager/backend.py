@@ -10,10 +10,8 @@ from numpy import ndarray
 
 from autograd_lite._core import Op, Options, Value
 from autograd_lite._ops.convolution import conv, conv_filter_grad, conv_input_grad
+from autograd_lite._ops.elementwise import add
 from autograd_lite._tensor.dispatch import PrimitiveBackend
-
-# An operation may run as a kernel from 8 times the threshold, and a convolution from the threshold.
-_CONVOLUTIONS = frozenset([conv, conv_filter_grad, conv_input_grad])
 
 # A graph is built and freed on every step. glibc would hand its memory back to the system each
 # time, and fault it in again, unless it has once seen a block this large come and go.
@@ -28,21 +26,25 @@ def _kernels() -> ModuleType:
 
 
 class KernelBackend(PrimitiveBackend):
-    threshold = 2048
-
-    def _is_large(self, op: Op, x: ndarray) -> bool:
-        return x.size >= 8 * self.threshold or op in _CONVOLUTIONS
+    __slots__ = ()
+    threshold = 16384  # elements, or an eighth of that for a heavy operation
+    heavy = frozenset([conv, conv_filter_grad, conv_input_grad])
 
     def run(self, op: Op, arrays: Sequence[Value], options: Options) -> Value:
+        large = self.threshold / 8 if op in self.heavy else self.threshold
         for x in arrays:
-            if type(x) is ndarray and x.size >= self.threshold and self._is_large(op, x):
+            if type(x) is ndarray and x.size >= large:
                 if (out := _kernels().forward(op, arrays, options)) is not None:
                     return out
                 break
         return op.forward(*arrays, **options) if options else op.forward(*arrays)
 
     def pull_back(self, node: Any, g: Value) -> list[Value] | None:
+        large = self.threshold / 8 if node.op in self.heavy else self.threshold
         for x in (g, *node.saved):
-            if type(x) is ndarray and x.size >= self.threshold and self._is_large(node.op, x):
+            if type(x) is ndarray and x.size >= large:
                 return _kernels().backward(node, g)
         return None
+
+    def add(self, a: Value, b: Value) -> Value:
+        return a + b if b.size < self.threshold else add(a, b)

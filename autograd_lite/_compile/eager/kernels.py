@@ -61,7 +61,7 @@ def forward(op: Op, arrays: Sequence[Value], options: Options) -> Value:
     if op.family is ELEMENTWISE and len(arrays) == 1 and 0 in arrays[0].strides:
         (x,) = arrays  # such as the gradient of a sum: each distinct element needs doing once
         if (distinct := x[tuple(slice(None if step else 1) for step in x.strides)]).size < x.size:
-            return np.broadcast_to(op.run([distinct], options), x.shape)
+            return np.broadcast_to(op(distinct, **options), x.shape)
 
     def function(*operands: Value) -> Sequence[Value]:
         out = op(*operands, **options)

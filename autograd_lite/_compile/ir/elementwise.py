@@ -4,8 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,7 @@ from autograd_lite._core.dtypes import is_bool, is_exact, is_float
 from autograd_lite._ops import elementwise as ew
 
 
-@dataclass(frozen=True, eq=False)
-class Scalar:
+class Scalar(NamedTuple):
     """The code for one element, which works on vectors too.
 
     Attributes:

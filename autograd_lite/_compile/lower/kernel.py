@@ -13,42 +13,33 @@ from autograd_lite._compile.ir.elementwise import ADD, Scalar
 from autograd_lite._compile.lower.strides import Access, Buffer, Runs, View, cuts, loop_sizes
 
 
-class Action:
-    """What a statement does at each iteration. `name` is for profiles."""
-
-    name: Any
-    fuses = True  # other statements can share its loops
-
-
-@dataclass(frozen=True)
-class Map(Action):
+class Map(NamedTuple):
     """An elementwise operation, computed in `dtype`."""
 
     scalar: Scalar
     dtype: np.dtype
-    name = property(lambda self: self.scalar.name)
+
+    @property
+    def name(self) -> str:
+        return self.scalar.name
 
 
-@dataclass(frozen=True)
-class Reduce(Action):
+class Reduce(NamedTuple):
     """Combine all the iterations that the result's access maps to one element."""
 
     name: str
     combine: Scalar
 
 
-@dataclass(frozen=True)
-class Scan(Action):
+class Scan(NamedTuple):
     """A running total. `totals` is a walk with stride 0 along its axis."""
 
     name: str
     combine: Scalar
     totals: Runs
-    fuses = False
 
 
-@dataclass(frozen=True)
-class Contract(Action):
+class Contract(NamedTuple):
     """The sum of args[0] * args[1] over further `axes`: (size, stride in a, stride in b).
 
     With `vector_reduction`, vectors run along the last of those, not along the result's last axis.
@@ -56,37 +47,33 @@ class Contract(Action):
 
     axes: tuple[tuple[int, int, int], ...]
     vector_reduction: bool
-    name = "contract"
+    name: str = "contract"
 
 
-@dataclass(frozen=True)
-class Gather(Action):
+class Gather(NamedTuple):
     """Read args[0] at the index args[1] along an axis of this size and stride."""
 
     size: int
     stride: int
-    name = "take"
+    name: str = "take"
 
 
-@dataclass(frozen=True)
-class Scatter(Action):
+class Scatter(NamedTuple):
     """Write or add args[0] to the result, at the index args[1] along such an axis."""
 
     size: int
     stride: int
     adds: bool
-    name, fuses = "scatter", False
+    name: str = "scatter"
 
 
-@dataclass(frozen=True)
-class Transpose(Action):
+class Transpose(NamedTuple):
     """A copy between two memory orders."""
 
-    name, fuses = "transpose", False
+    name: str = "transpose"
 
 
-@dataclass(frozen=True)
-class Fourier(Action):
+class Fourier(NamedTuple):
     """One whole transform of args[0], with the tables args[1].
 
     `source` and `result` are the strides between points, and between a point's two parts.
@@ -97,16 +84,17 @@ class Fourier(Action):
     scale: float
     source: tuple[int, int]
     result: tuple[int, int]
-    name, fuses = "fourier", False
+    name: str = "fourier"
 
 
-@dataclass(frozen=True)
-class Check(Action):
+class Check(NamedTuple):
     """Fail the call unless args[0] holds. It has no result."""
 
-    name = "check"
+    name: str = "check"
 
 
+Action = Map | Reduce | Scan | Contract | Gather | Scatter | Transpose | Fourier | Check
+"""What a statement does at each iteration. Each has a `name`, for profiles."""
 SUM = Reduce("sum", ADD)
 
 
@@ -184,7 +172,7 @@ def loop_kind(step: Step) -> Any:
     if isinstance(step, Fallback):
         return None
     for action, _, out in step.statements:
-        if not action.fuses:
+        if type(action) in (Scan, Scatter, Transpose, Fourier):
             return None
         if type(action) is Contract:
             return Contract

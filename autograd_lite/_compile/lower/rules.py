@@ -289,7 +289,7 @@ class Lowering:
         if source.size > 1 and source.access(order).runs[-1][0] < 8:  # too few to fill a vector
             order = tuple(sorted(order, key=source.shape.__getitem__))
         table = tables.slice((0, 0)).broadcast_to(source.shape)
-        action = Fourier(x.shape[axis], sign, scale, *strides)
+        action = Fourier(x.shape[axis], sign, scale, strides[0], strides[1])
         args = source.access(order), table.access(order)
         self.emitter.emit(source.size, Statement(action, args, target.access(order)))
         return result

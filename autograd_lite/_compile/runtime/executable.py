@@ -82,6 +82,7 @@ class Executable:
         self._library = Library(plan.code, target, [f"k{i}" for i in range(plan.kernels)])
         outputs = [i for i in range(len(program.outputs)) if i not in replaces]
         self.slots: list[Var] = [*program.inputs, *[self.program.outputs[i] for i in outputs]]
+        self._results = [(var.shape, canonical(var.dtype)) for var in self.slots[given:]]
         self._positions = {first_output + i: position for position, i in enumerate(outputs, given)}
         self._positions |= {first_output + output: source for output, source in replaces.items()}
         self.owned = sorted({self._positions[first_output + i] for i in (*replaces, *protected)})
@@ -252,7 +253,7 @@ class Executable:
 
     def __call__(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         """Run a program that replaces nothing, on arrays in any layout, and return its outputs."""
-        outputs = [buffer_pool.empty(var.shape, var.dtype) for var in self.slots[self._given :]]
+        outputs = [buffer_pool.empty(shape, dtype) for shape, dtype in self._results]
         if self.run((*inputs, *outputs)) is not None:
             misfit = self.run((*map(fitted, inputs, self.slots), *outputs))
             assert misfit is None

@@ -10,6 +10,7 @@ import pytest
 import autograd_lite as ag
 from autograd_lite._compile.eager.backend import KernelBackend
 from autograd_lite._compile.runtime import threads
+from tests.compile.programs import everything_large
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
@@ -78,3 +79,9 @@ def test_a_shared_numpy_call_obeys_errstate_in_every_part(monkeypatch):
             np.arcsin(ag.Tensor(x))
         with np.errstate(invalid="ignore"), warnings.catch_warnings(action="error"):
             assert np.isnan(np.arcsin(ag.Tensor(x))[place])
+
+
+def test_a_dtype_that_only_equals_the_usual_one():
+    x = np.arange(200_000).astype(np.dtype(np.longlong).newbyteorder("="))
+    with everything_large():
+        np.testing.assert_array_equal(ag.Tensor(x).astype(x.dtype).cumsum().numpy(), x.cumsum())
