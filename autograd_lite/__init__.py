@@ -60,30 +60,18 @@ __version__ = "0.1.0"
 
 _install(_KernelBackend)
 
-# Names that load on first use, which keeps `import autograd_lite` quick: name -> module.
-# A name that is its own module, such as "nn": "nn", gives the module.
-_LAZY: dict[str, str] = {
-    "custom_op": "_transforms.custom_op",
-    "gradcheck": "_gradcheck",
-    "detect_anomaly": "_gradcheck",
-    "data": "data",
-    "fft": "fft",
-    "linalg": "linalg",
-    "get_rng_state": "_serialize.files",
-    "load": "_serialize.files",
-    "save": "_serialize.files",
-    "set_rng_state": "_serialize.files",
-    "summary": "nn.summary",
-    "compile": "_compile.capture.function",
-    "get_num_threads": "_compile.runtime.threads",
-    "set_num_threads": "_compile.runtime.threads",
-    "distributed": "distributed",
-    "nn": "nn",
-    "optim": "optim",
-    "draw": "viz",
-    "explain": "viz",
-    "inspect": "viz",
-}
+# What loads on first use, which keeps `import autograd_lite` quick.
+_SUBPACKAGES = "data", "distributed", "fft", "linalg", "nn", "optim"
+_HOMES = {
+    "_compile.capture.function": "compile",
+    "_compile.runtime.threads": "get_num_threads set_num_threads",
+    "_gradcheck": "detect_anomaly gradcheck",
+    "_serialize.files": "get_rng_state load save set_rng_state",
+    "_transforms.custom_op": "custom_op",
+    "nn.summary": "summary",
+    "viz": "draw explain inspect",
+} | {name: name for name in _SUBPACKAGES}
+_LAZY = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 _PYTORCH_NAMES = {
     "tensor": "ag.Tensor(data)",

@@ -43,6 +43,15 @@ def test_page_runs(page, tmp_path):
     run(tmp_path, script)
 
 
+def test_the_architecture_shows_what_each_stage_prints(tmp_path):
+    page, script = ROOT / "docs/architecture.md", tmp_path / "stages.py"
+    script.write_text(as_script(page), encoding="utf-8")
+    shown = re.findall(r"```\n\n```text\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    printed = run(tmp_path, script)
+    assert len(shown) == 6
+    assert not [text for text in shown if text not in printed]
+
+
 SHOW = """
 def show(value):
     print(repr(value))
@@ -96,7 +105,7 @@ def test_links_lead_to_files():
         ("A picture, after folding", "viz.drawing", "MAX_BOXES"),
         ("A picture, after folding", "viz.drawing", "MAX_DETOUR"),
         ("Operations written as formulas", "viz.derivation", "MAX_OPERATIONS"),
-        ("Recordings", "_compile.capture.function", "MAX_ENTRIES"),
+        ("Recordings", "_compile.capture.function", "MAX_REPLAYS"),
         ("Eager kernels", "_compile.eager.kernels", "MAX_KERNELS"),
     ],
 )

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import BaseTensor, Op
+from autograd_lite._objects.source import library, nested
 
 _MAX_OBJECTS = 50_000  # nearer objects come first, so a captured data set does not hide a model
-_LIBRARIES = sys.stdlib_module_names | {"autograd_lite", "numpy", "scipy", "pytest", "_pytest"}
 _ATOMS = frozenset([str, int, float, bool, type(None), np.ndarray, np.dtype, np.ufunc, Op])
 
 
@@ -36,7 +36,7 @@ def _referents(x: Any) -> list[Any]:
         return []
     if not isinstance(x, type | FunctionType):
         return gc.get_referents(x)
-    is_users = str(x.__module__).partition(".")[0] not in _LIBRARIES
+    is_users = library(x) is None
     if isinstance(x, type):
         return [*vars(x).values(), *x.__bases__] if is_users else []
     mentioned = names(x.__code__) if is_users else ()
@@ -56,8 +56,7 @@ def _referents(x: Any) -> list[Any]:
 @functools.lru_cache(maxsize=1024)
 def names(code: CodeType) -> frozenset[str]:
     """The globals and attributes that this code, and the functions inside it, mention."""
-    inner = [names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return frozenset(code.co_names).union(*inner)
+    return frozenset(name for part in nested(code) for name in part.co_names)
 
 
 @contextmanager

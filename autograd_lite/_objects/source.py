@@ -1,9 +1,13 @@
-"""Lines of the user's code, for errors and profiles."""
+"""Whose code is whose, and the user's lines for errors and profiles."""
 
 import functools
 import os
 import sys
+from collections.abc import Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
+
+_STANDARD_FOLDER = os.path.dirname(functools.__file__)
 
 
 class SourceLine(NamedTuple):
@@ -20,13 +24,42 @@ class SourceLine(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_library(module: str) -> bool:
+def _is_plumbing(module: str) -> bool:
     return module.partition(".")[0] in ("autograd_lite", "numpy", "contextlib")
 
 
 def user_line(frame: Any = None) -> SourceLine:
     """The innermost line of the call stack, from `frame` outwards, that is not library code."""
     frame = frame or sys._getframe(1)
-    while frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
+    while frame.f_back and _is_plumbing(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """This code, and that of the functions and comprehensions inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def library(thing: Any) -> str | None:
+    """The library that defines a module, class, function or frame, or None if it is the user's.
+
+    Only NumPy, SciPy, this package and Python's own count: they keep no settings of the user's.
+    """
+    if isinstance(thing, FunctionType):
+        name = thing.__globals__.get("__name__", "")  # `__module__` may be a wrapped function's
+    elif isinstance(thing, FrameType):
+        name = thing.f_globals.get("__name__", "")
+    else:
+        name = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
+    package = name.partition(".")[0]
+    if package in ("numpy", "scipy", "autograd_lite"):
+        return package
+    if package not in sys.stdlib_module_names or package == "__main__":
+        return None
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    namesake = file.endswith(".py") and not file.startswith(_STANDARD_FOLDER)
+    return None if namesake else package

@@ -352,7 +352,7 @@ def everything_large():
     with (
         mock.patch.object(KernelBackend, "threshold", 1),
         mock.patch.object(elementwise, "BROADCAST_SIZE", 1),
-        mock.patch.multiple(kernels, _patience=at_once, _kernels=KERNELS),
+        mock.patch.multiple(kernels, _warm_up_calls=at_once, _kernels=KERNELS),
         mock.patch.multiple(threaded_numpy, PART=1, QUICK_PART=1),
     ):
         yield

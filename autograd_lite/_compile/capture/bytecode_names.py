@@ -1,18 +1,14 @@
-"""What Python code can look at: the names in it, whose code it is, and whether it ran."""
+"""The names that Python code uses, from its bytecode, and whether it ran."""
 
 import dis
 import functools
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import NamedTuple
 
 from autograd_lite._objects.reach import noting_calls
 from autograd_lite._tensor.context import context
-
-_STANDARD_FOLDER = os.path.dirname(dis.__file__)
 
 
 class Mentions(NamedTuple):
@@ -41,35 +37,6 @@ def mentions(code: CodeType) -> Mentions:
         else:
             found.attributes.add(step.argval)
     return found
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """This code, and that of the functions and comprehensions inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
-def library(thing: Any) -> str | None:
-    """The library that defines a module, class, function or frame, or None if it is the user's.
-
-    Only NumPy, SciPy, this package and Python's own count: they keep no settings of the user's.
-    """
-    if isinstance(thing, FunctionType):
-        name = thing.__globals__.get("__name__", "")  # `__module__` may be a wrapped function's
-    elif isinstance(thing, FrameType):
-        name = thing.f_globals.get("__name__", "")
-    else:
-        name = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
-    package = name.partition(".")[0]
-    if package in ("numpy", "scipy", "autograd_lite"):
-        return package
-    if package not in sys.stdlib_module_names or package == "__main__":
-        return None
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    namesake = file.endswith(".py") and not file.startswith(_STANDARD_FOLDER)
-    return None if namesake else package
 
 
 class CodeLog:

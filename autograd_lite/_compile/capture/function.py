@@ -21,9 +21,9 @@ from autograd_lite._compile.capture.recording import (
     record,
     restore_abandoned,
 )
-from autograd_lite._compile.capture.replay import Entry
+from autograd_lite._compile.capture.replay import Replay
 from autograd_lite._compile.capture.script import MISS
-from autograd_lite._compile.capture.side_effects import Watch
+from autograd_lite._compile.capture.side_effects import StateBefore
 from autograd_lite._compile.cpu.object_layout import PYTHON_IS_SUPPORTED
 from autograd_lite._compile.runtime.profile import Profile
 from autograd_lite._core import mode
@@ -40,8 +40,8 @@ from autograd_lite.errors import TraceError, UnsupportedError
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_ENTRIES = 64
-PATIENCE = 8  # recordings in a row before a warning
+MAX_REPLAYS = 64
+MISSES_BEFORE_WARNING = 8  # recordings in a row before a warning
 _recording = threading.RLock()  # recording swaps values in the user's objects for a moment
 
 
@@ -89,32 +89,32 @@ class Compiled(Generic[P, R]):
     def __init__(self, function: Callable[P, R]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._entries: list[Entry] = []
+        self._replays: list[Replay] = []
         self._name = getattr(function, "__name__", "self")
         self._inputs = Inputs()
         self._misses = 0  # recordings in a row that a changed Python value caused
         self._failures = 0  # recordings in a row that could not be replayed
-        self._rest = 0  # calls to run plainly before the next try
+        self._backoff = 0  # calls to run plainly before the next try
         self.recordings = 0
         """How many times the function has been recorded."""
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if context.recorder is not None or mode.observers or context.key_filters:
             return self._function(*args, **kwargs)
-        entries = self._entries
-        for entry in entries:
-            result = entry.replay(args, kwargs)
+        replays = self._replays
+        for replay in replays:
+            result = replay.run(args, kwargs)
             if result is not MISS:
-                if entry is not entries[0]:
-                    self._entries = [entry, *[other for other in entries if other is not entry]]
+                if replay is not replays[0]:
+                    self._replays = [replay, *[other for other in replays if other is not replay]]
                 self._misses = 0
                 return result
         with _recording:
-            recorded_meanwhile = self._entries is not entries  # by another thread
-            new = None if recorded_meanwhile else self._new_entry(args, kwargs)
+            recorded_meanwhile = self._replays is not replays  # by another thread
+            new = None if recorded_meanwhile else self._new_replay(args, kwargs)
         if recorded_meanwhile:
             return self(*args, **kwargs)
-        result = MISS if new is None else new.replay(args, kwargs)
+        result = MISS if new is None else new.run(args, kwargs)
         return self._function(*args, **kwargs) if result is MISS else result
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -131,14 +131,14 @@ class Compiled(Generic[P, R]):
     @contextmanager
     def profile(self) -> Iterator[Profile]:
         """Time each kernel during the calls in this block. Call the function once before."""
-        report = Profile([entry.executable for entry in self._entries])
+        report = Profile([replay.executable for replay in self._replays])
         with report.measuring():
             yield report
 
-    def _new_entry(self, args: Any, kwargs: Any) -> Entry | None:
+    def _new_replay(self, args: Any, kwargs: Any) -> Replay | None:
         """Record this call, or return None if the plain function has to run."""
-        if self._rest:
-            self._rest -= 1
+        if self._backoff:
+            self._backoff -= 1
             return None
         leaves, arguments = self._take_apart(args, kwargs)
         if _inside_transform(leaves):
@@ -154,24 +154,24 @@ class Compiled(Generic[P, R]):
                 recording, reachable = self._record(leaves, arguments, roots, surroundings)
         except NeedsPlainCall as reason:
             warnings.warn(f"{self._name} runs without compiling, since {reason}.", stacklevel=3)
-            self._rest = 2**self._failures - 1  # the reason may pass, so try ever more rarely
+            self._backoff = 2**self._failures - 1  # exponential backoff: the reason may pass
             self._failures += 1
             return None
         for source in recording.sources:
             if source.place:
                 reachable.release(source.place)
-        entry = Entry(recording, reachable)
-        self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
+        replay = Replay(recording, reachable)
+        self._replays = [replay, *self._replays[: MAX_REPLAYS - 1]]
         self._failures = 0
         self.recordings += 1
-        return entry
+        return replay
 
     def _take_apart(self, args: Any, kwargs: Any) -> tuple[list[Any], Structure]:
         """The leaves of the arguments, after learning from what has changed since the last call."""
         leaves, arguments = flatten((args, kwargs), self._inputs.fields)
-        changes = self._inputs.learn(self._entries[0], leaves, arguments) if self._entries else []
+        changes = self._inputs.learn(self._replays[0], leaves, arguments) if self._replays else []
         self._misses += bool(changes)
-        if changes and self._misses == PATIENCE:
+        if changes and self._misses == MISSES_BEFORE_WARNING:
             warnings.warn(
                 f"every call is compiled anew, which is slow, since {changes[0]} keeps changing. "
                 "Keep that value in a Tensor.",
@@ -185,7 +185,7 @@ class Compiled(Generic[P, R]):
         self, leaves: list[Any], arguments: Structure, roots: list[Any], surroundings: Reachable
     ) -> tuple[Recording, Reachable]:
         """A recording, and the Python state that it depends on. That state is left as it was."""
-        watch = Watch(surroundings)
+        watch = StateBefore(surroundings)
         while True:
             sources = self._inputs.sources(leaves, surroundings)
             attempt = functools.partial(record, self._function, arguments, list(sources.values()))
@@ -211,7 +211,7 @@ class Compiled(Generic[P, R]):
             _refuse_disguised_arrays(recording.sources, reachable)
         unwatched = reachable.places.keys() - surroundings.places.keys()
         if reachable.uncertain or unwatched:
-            first, watch = recording, Watch(reachable)
+            first, watch = recording, StateBefore(reachable)
             recording = attempt()
             recording.flags = watch.flags()
             watch.refuse_changes(attempt)

@@ -168,7 +168,7 @@ class Guard:
         """Python raises for 1 / 0.0 and makes (-1.0) ** 0.5 complex. Native code would not."""
         program, script = self._recording.program, self._script
         steps = [step for step in program.instructions if step.outputs[0].weak]
-        risky = [step.outputs[0] for step in steps if _may_leave_the_reals(step)]
+        risky = [step.outputs[0] for step in steps if _can_raise_in_python(step)]
         if risky:
             floats = [var for var in program.inputs if var.weak]
             values = [self.expressions[var] for var in floats]
@@ -198,7 +198,7 @@ class Guard:
         return f"{name(place.holder)}[{name(place.key)}]"
 
 
-def _may_leave_the_reals(step: Instruction) -> bool:
+def _can_raise_in_python(step: Instruction) -> bool:
     divides = step.op is divide and type(step.operands[1]) is Var
     return divides or step.op is power
 

@@ -14,7 +14,7 @@ import numpy as np
 from autograd_lite._compile.capture.places import Place, same, same_content
 from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._compile.capture.recording import Kind, Source
-from autograd_lite._compile.capture.replay import Entry
+from autograd_lite._compile.capture.replay import Replay
 from autograd_lite._core.dtypes import is_number
 from autograd_lite._objects.tree import Structure, field_names, is_record
 from autograd_lite._tensor.tensor import Tensor
@@ -41,7 +41,7 @@ class Inputs:
         """A record's fields, if its kind comes anew with each call, so that they are inputs."""
         return field_names(record) if type(record) in self._opened else None
 
-    def learn(self, last: Entry, leaves: list[Any], arguments: Structure) -> list[str]:
+    def learn(self, last: Replay, leaves: list[Any], arguments: Structure) -> list[str]:
         """Note what has changed since `last` was recorded, and describe each change."""
         changes, state = [], last.reachable
         stale = {id(live) for live, _, kept in state.contents if not same_content(live, kept)}

@@ -25,9 +25,11 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.bytecode_names import CodeLog, library, mentions, nested
+from autograd_lite._compile.capture.bytecode_names import CodeLog, mentions
 from autograd_lite._compile.capture.places import ATOMS, MISSING, Place
 from autograd_lite._core import Op
+from autograd_lite._objects.reach import names
+from autograd_lite._objects.source import library, nested
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import LimitError, TraceError
 
@@ -166,7 +168,7 @@ class Reachable:
         if function is os.getenv:
             self._follow("os.environ", os.environ)
         if owner is not None:
-            self._library_names.update(*[part.co_names for part in nested(code)])
+            self._library_names.update(names(code))
             self.uncertain |= owner not in _PURE and not hasattr(function, "__wrapped__")
             return
         self._keep(function, "__code__", name, attribute=True)  # a notebook's autoreload swaps it
@@ -311,10 +313,10 @@ def _wrapped_parts(value: Any) -> Sequence[Any] | None:
 
 def _imported(name: str, package: str | None) -> list[Any]:
     """The modules that an import statement of this name may give, if they are loaded."""
-    names = [name, name.partition(".")[0]]
+    modules = [name, name.partition(".")[0]]
     if package:
-        names.append(importlib.util.resolve_name(f".{name}", package))
-    return [sys.modules[name] for name in names if name in sys.modules]
+        modules.append(importlib.util.resolve_name(f".{name}", package))
+    return [sys.modules[name] for name in modules if name in sys.modules]
 
 
 def _slots(kind: type) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from autograd_lite._compile.capture.places import ATOMS, Place
 from autograd_lite._compile.capture.reachable import Reachable
-from autograd_lite._compile.capture.side_effects import Watch
+from autograd_lite._compile.capture.side_effects import StateBefore
 from autograd_lite._core import Op, Options, backward, conjugated
 from autograd_lite._objects.tree import Structure, field_names, flatten, kinds, unflatten
 from autograd_lite._program.program import Program, Var
@@ -106,17 +106,19 @@ class _Rehearsal(Recorder):
 
     def __init__(self) -> None:
         super().__init__()
-        self._trials: list[tuple[Watch, Watch]] = []  # an operation's state, before and after
+        self._trials: list[
+            tuple[StateBefore, StateBefore]
+        ] = []  # an operation's state, before and after
 
     def _try_out(self, op: Op, operands: list[Any], options: Options) -> list[Var]:
         if not isinstance(op, UserOp):
             return super()._try_out(op, operands, options)
         roots = [(op.name, op.custom.forward), (op.name, op.custom.backward)]
-        before = Watch(Reachable(roots))
+        before = StateBefore(Reachable(roots))
         try:
             return super()._try_out(op, operands, options)
         finally:
-            self._trials.append((before, Watch(Reachable(roots))))
+            self._trials.append((before, StateBefore(Reachable(roots))))
 
     def undo_trials(self) -> None:
         for before, after in reversed(self._trials):
@@ -157,7 +159,7 @@ def record(
 
 @contextmanager
 def _swapped_in(stand_ins: dict[Source, Any]) -> Iterator[None]:
-    """Put the stand-ins in their places. One that the block replaces is left for `Watch`."""
+    """Put the stand-ins in their places. One that the block replaces is left for `StateBefore`."""
     placed = [(s.place, s.value, stand_in) for s, stand_in in stand_ins.items() if s.place]
     try:
         _swaps[id(placed)] = threading.get_ident(), placed

@@ -1,4 +1,4 @@
-"""`Entry`: one recording, with a generated Python function that checks its guard and replays it.
+"""`Replay`: one recording, with a generated Python function that checks its guard and replays it.
 
 The function is flat, so that a small step spends about a microsecond outside native code. After the
 guard it makes room for the outputs, runs the executable, and only then changes any tensor.
@@ -29,8 +29,8 @@ from autograd_lite._tensor.tensor import Tensor
 _MOST_REPAIRS = 8  # another thread may take an array between its repair and the run
 
 
-class Entry:
-    """`replay(args, kwargs)` gives the function's result, or `MISS`.
+class Replay:
+    """`run(args, kwargs)` gives the function's result, or `MISS`.
 
     Attributes:
         constants: By position, the leaves of the arguments that must stay the same.
@@ -40,7 +40,7 @@ class Entry:
         script = Script()
         guard = Guard(script, recording, reachable)
         self.executable = _Call(script, recording, guard.expressions).write()
-        self.replay = script.function()
+        self.run = script.function()
         self.reachable, self.arguments = reachable, recording.arguments
         self.constants = {
             i: source.value

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.bytecode_names import library
 from autograd_lite._compile.capture.places import MISSING, Place, same, same_content
 from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._objects.reach import random_state
-from autograd_lite._objects.source import SourceLine, user_line
+from autograd_lite._objects.source import SourceLine, library, user_line
 from autograd_lite.errors import TraceError
 
 _STATE_FIX = (
@@ -36,7 +35,7 @@ def _state_access(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], An
     return lambda: (operator.length_hint(generator), frame and frame.f_lasti), lambda state: None
 
 
-class Watch:
+class StateBefore:
     """The state before a call."""
 
     def __init__(self, reachable: Reachable) -> None:
@@ -94,9 +93,9 @@ class Watch:
         problem = self.change()
         self.undo()
         if problem is not None:
-            raise TraceError(f"{self._guilty_line(again)}\n{problem}")
+            raise TraceError(f"{self._changing_line(again)}\n{problem}")
 
-    def _guilty_line(self, again: Callable[[], Any]) -> SourceLine:
+    def _changing_line(self, again: Callable[[], Any]) -> SourceLine:
         """Step through the user's lines until one has changed something."""
         lines: list[SourceLine] = []
 

@@ -61,7 +61,7 @@ class Factor(NamedTuple):
         if self.lies_along(axis):
             return None
         present = self.base.order()
-        for inner in self.base.moving_axes():
+        for inner in self.base.strided_axes():
             order = (*[i for i in present if i != inner], inner)
             if self.arranged(order).strides[axis] == 1:
                 return order
@@ -163,9 +163,9 @@ def _by_elements(emitter: CpuEmitter, a: View, b: View, kept: int) -> View:
 def _packs_itself(emitter: CpuEmitter, b: Factor, a: Factor, kept: int, vector: int) -> bool:
     """Whether the kernel should copy `b` panel by panel as it goes, which keeps it in cache."""
     view = b.view(None)
-    if b.is_padded or not any(view.strides[i] == 1 for i in view.moving_axes() if i >= kept):
+    if b.is_padded or not any(view.strides[i] == 1 for i in view.strided_axes() if i >= kept):
         return False
-    batched = any(i < kept and i != vector for i in view.moving_axes())
+    batched = any(i < kept and i != vector for i in view.strided_axes())
     large = b.base.size * view.dtype.itemsize > emitter.target.cache_bytes // 2
     return not a.view(None).strides[vector] and (
         large or (not b.shared and (batched or b.base.size >= a.base.size))
@@ -196,8 +196,8 @@ def _split_depth(
     panel = length // count * 4 * emitter.target.vector_bytes
     smaller = min(view.distinct * length for view in (a, b)) * itemsize
     accumulators = out.size // (1 if depth.vector_reduction else emitter.target.lanes(out.dtype))
-    lonely = accumulators <= 24 * emitter.threads  # too few tiles to share
-    if out.size * itemsize <= 2 * budget and (smaller > budget or lonely):
+    few_tiles = accumulators <= 24 * emitter.threads  # too few tiles to share
+    if out.size * itemsize <= 2 * budget and (smaller > budget or few_tiles):
         wanted = max(budget // max(touched, 1), 256 * count // length)
     else:
         wanted = budget // panel
@@ -206,7 +206,7 @@ def _split_depth(
     in_rows = min(abs(a_step), abs(b_step)) > 1 and count % emitter.threads == 0 and length >= 256
     if in_rows and (a.distinct + b.distinct) * length >= 3 * emitter.threads * out.size:
         chunk = chunk_size(count // emitter.threads, wanted)
-    batched = set(a.moving_axes()) & set(b.moving_axes()) - {order[-1]}
+    batched = set(a.strided_axes()) & set(b.strided_axes()) - {order[-1]}
     if 3 * chunk > 2 * count or (batched and count * panel <= budget):
         chunk = count
     lifted = [0, *[axis + 1 for axis in order]]

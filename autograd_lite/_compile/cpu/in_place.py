@@ -49,18 +49,22 @@ def with_safe_writes(
     order: dict[Task, None] = {}
     risky = {task: None for task in tasks if _can_fail(task)}
     risks_left = len(risky)
-    detours: dict[Buffer, Buffer] = {}
+    temporaries: dict[Buffer, Buffer] = {}
 
     def blockers(task: Task, buffer: Buffer) -> list[Task]:
         old = replaces.get(buffer.slot)  # type: ignore[arg-type]
         others = [] if old is None else readers[old]
-        return [other for other in others if other is not task or not _in_step(task, old, buffer)]
+        return [
+            other
+            for other in others
+            if other is not task or not _is_elementwise_update(task, old, buffer)
+        ]
 
     def unsafe(task: Task) -> list[Buffer]:
         return [
             buffer
             for buffer in targets(task)
-            if buffer not in detours
+            if buffer not in temporaries
             and (risks_left or any(other not in order for other in blockers(task, buffer)))
         ]
 
@@ -74,7 +78,9 @@ def with_safe_writes(
             free = [i for i in postponed if not unsafe(tasks[i])] or [min(postponed)]
             postponed = sorted(set(postponed) - set(free))
             task, ready = tasks[free[0]], sorted(free[1:])
-            detours.update({buffer: Buffer(buffer.size, buffer.dtype) for buffer in unsafe(task)})
+            temporaries.update(
+                {buffer: Buffer(buffer.size, buffer.dtype) for buffer in unsafe(task)}
+            )
         order[task] = None
         risks_left -= task in risky
         for follower in after[task]:
@@ -83,8 +89,11 @@ def with_safe_writes(
                 heapq.heappush(ready, place[follower])
 
     for task in tasks:
-        _redirect(task, detours)
-    tasks = [*order, *[plain_copy(detour, buffer, target) for buffer, detour in detours.items()]]
+        _redirect(task, temporaries)
+    tasks = [
+        *order,
+        *[plain_copy(temporary, buffer, target) for buffer, temporary in temporaries.items()],
+    ]
     before = dependencies(tasks)
     for task in tasks:
         for buffer in targets(task):
@@ -101,7 +110,7 @@ def with_safe_writes(
     return tasks, before
 
 
-def _in_step(task: Task, old: int | None, new: Buffer) -> bool:
+def _is_elementwise_update(task: Task, old: int | None, new: Buffer) -> bool:
     """Whether the task reads each old element only just before it writes the new one."""
     if not isinstance(task, Nest) or task.spec.generator is Transpose:
         return False

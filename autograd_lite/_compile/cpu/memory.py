@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from autograd_lite._compile.cpu.in_place import Task
-from autograd_lite._compile.cpu.schedule import Phase, Reach
+from autograd_lite._compile.cpu.schedule import Footprint, Phase
 from autograd_lite._compile.lower.kernel import Fallback
 from autograd_lite._compile.lower.strides import Buffer
 
@@ -68,7 +68,7 @@ def _shares(stages: list[Phase | Fallback], threads: int) -> dict[Buffer, int]:
             uses.update({buffer: [0, 0] for buffer in (*stage.reads(), *stage.writes())})
             continue
         for buffer in {**stage.read, **stage.written}:
-            uses[buffer].append(stage.parts if stage.reaches(buffer) == {Reach.OWN} else 0)
+            uses[buffer].append(stage.parts if stage.footprints(buffer) == {Footprint.OWN} else 0)
     return {
         buffer: parts[0]
         for buffer, parts in uses.items()
@@ -129,5 +129,5 @@ def _scratch(task: Task) -> list[Buffer]:
 
 
 def _division(stage: Phase | Fallback, buffer: Buffer) -> object:
-    reaches = stage.reaches(buffer) if isinstance(stage, Phase) else {Reach.ANY}
-    return (*reaches, buffer.nbytes) if reaches in ({Reach.OWN}, {Reach.FIRST}) else None
+    reaches = stage.footprints(buffer) if isinstance(stage, Phase) else {Footprint.ANY}
+    return (*reaches, buffer.nbytes) if reaches in ({Footprint.OWN}, {Footprint.FIRST}) else None

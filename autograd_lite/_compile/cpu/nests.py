@@ -180,7 +180,7 @@ def _finished(nest: Nest, target: Target, threads: int) -> list[Nest]:
         return [_as_transpose(nest, target)]
     if nest.has(Fourier):
         return [_as_fourier(nest, target)]
-    stages = _in_stages(nest, _lanes(nest, target)) if nest.has(Reduce) else None
+    stages = _split_reduction(nest, _lanes(nest, target)) if nest.has(Reduce) else None
     if stages is None:
         return [_as_map(nest, target)]
     return [done for stage in stages for done in _finished(stage, target, threads)]
@@ -254,7 +254,7 @@ def _as_map(nest: Nest, target: Target) -> Nest:
     return _with_spec(nest, Map, blocks, lanes)
 
 
-def _in_stages(nest: Nest, lanes: int) -> list[Nest] | None:
+def _split_reduction(nest: Nest, lanes: int) -> list[Nest] | None:
     """A long reduction as partial results per chunk of its first summed axis, then their total."""
     axis = next((i for i, size in enumerate(nest.sizes) if nest.summed[i] and size > 1), None)
     if axis is None:

@@ -43,7 +43,7 @@ class KernelCall(NamedTuple):
     origins: tuple[int, ...]
 
 
-class Section(NamedTuple):
+class PlannedPhase(NamedTuple):
     """A phase: calls between two barriers."""
 
     parts: int
@@ -67,7 +67,7 @@ class NumpyCall(NamedTuple):
 
 
 class Plan(NamedTuple):
-    stages: list[Section | NumpyCall]
+    stages: list[PlannedPhase | NumpyCall]
     kernels: int
     code: bytes
     arena_bytes: int
@@ -114,10 +114,10 @@ def make_plan(program: Program, request: Request) -> Plan:
             kernel, nest.spec.units, nest.alone, tuple(operands), *_described(nest.spec), origins
         )
 
-    def stage(step: Phase | Fallback) -> Section | NumpyCall:
+    def stage(step: Phase | Fallback) -> PlannedPhase | NumpyCall:
         if isinstance(step, Phase):
             cycles = int(sum(nest.cycles for nest in step.nests))
-            return Section(step.parts, cycles, tuple(map(call, step.nests)))
+            return PlannedPhase(step.parts, cycles, tuple(map(call, step.nests)))
         operands = tuple(view and strided(view) for view in step.operands)
         return NumpyCall(step.instruction, operands, tuple(map(strided, step.outputs)))
 

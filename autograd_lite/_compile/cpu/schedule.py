@@ -29,7 +29,7 @@ _PART = 400_000  # cycles in a part at which handing out more of them costs noth
 _FAILED = Buffer(1, np.dtype(bool))  # stands for the outcome of the checks
 
 
-class Reach(enum.Enum):
+class Footprint(enum.Enum):
     """Which parts of a phase touch which elements of a buffer."""
 
     OWN = enum.auto()  # part p stays within the p-th share
@@ -43,10 +43,10 @@ class Phase:
 
     parts: int
     nests: list[Nest] = field(default_factory=list)
-    read: dict[Buffer, set[Reach]] = field(default_factory=lambda: defaultdict(set))
-    written: dict[Buffer, set[Reach]] = field(default_factory=lambda: defaultdict(set))
+    read: dict[Buffer, set[Footprint]] = field(default_factory=lambda: defaultdict(set))
+    written: dict[Buffer, set[Footprint]] = field(default_factory=lambda: defaultdict(set))
 
-    def reaches(self, buffer: Buffer) -> set[Reach]:
+    def footprints(self, buffer: Buffer) -> set[Footprint]:
         return self.read.get(buffer, set()) | self.written.get(buffer, set())
 
 
@@ -131,16 +131,18 @@ def _chained_parts(nest: Nest, consumers: list[Task], threads: int) -> int:
     reads = [
         (c, x) for c in consumers if isinstance(c, Nest) for x in c.operands if x.buffer in made
     ]
-    while parts > 2 * threads and all(reach(c.spec, x, parts) is not Reach.OWN for c, x in reads):
+    while parts > 2 * threads and all(
+        footprint(c.spec, x, parts) is not Footprint.OWN for c, x in reads
+    ):
         parts //= 2
-    return parts if any(reach(c.spec, x, parts) is Reach.OWN for c, x in reads) else wanted
+    return parts if any(footprint(c.spec, x, parts) is Footprint.OWN for c, x in reads) else wanted
 
 
 def _needs_barrier(phase: Phase, nest: Nest) -> bool:
     """Whether the nest reads something of the phase's that other parts wrote."""
     return any(
-        phase.written.get(x.buffer, {Reach.OWN}) != {Reach.OWN}
-        or (x.buffer in phase.written and reach(nest.spec, x, phase.parts) is not Reach.OWN)
+        phase.written.get(x.buffer, {Footprint.OWN}) != {Footprint.OWN}
+        or (x.buffer in phase.written and footprint(nest.spec, x, phase.parts) is not Footprint.OWN)
         for x in nest.operands
         if not x.written
     )
@@ -159,7 +161,7 @@ def _join(phase: Phase, nest: Nest, wanted: int, protected: set[int]) -> bool:
             phase.parts = wanted
         elif wanted > 2 * parts or (wanted != parts and not _divides_evenly(nest, parts)):
             return False
-    follows = any(Reach.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
+    follows = any(Footprint.OWN in phase.written.get(buffer, ()) for buffer in nest.reads())
     # Sharing a tiny nest would save less than one barrier costs.
     for alone in [True] * (nest.cycles < _TINY and not follows) + [False]:
         nest.alone = alone
@@ -171,8 +173,8 @@ def _join(phase: Phase, nest: Nest, wanted: int, protected: set[int]) -> bool:
 
 def _add(phase: Phase, nest: Nest, protected: set[int]) -> bool:
     parts = 1 if nest.alone else phase.parts
-    touches = [(x.buffer, x.written, reach(nest.spec, x, parts)) for x in nest.operands]
-    whole = Reach.FIRST if parts == 1 or nest.spec.units == 1 else Reach.ANY
+    touches = [(x.buffer, x.written, footprint(nest.spec, x, parts)) for x in nest.operands]
+    whole = Footprint.FIRST if parts == 1 or nest.spec.units == 1 else Footprint.ANY
     if nest.has(Check):
         touches.append((_FAILED, True, whole))
     elif any(buffer.slot in protected for buffer in nest.writes()):
@@ -181,7 +183,7 @@ def _add(phase: Phase, nest: Nest, protected: set[int]) -> bool:
         earlier = phase.read.get(buffer, set()) if written else set()
         if not written or nest.overwrites:
             earlier = earlier | phase.written.get(buffer, set())
-        if earlier and (how is Reach.ANY or earlier != {how}):
+        if earlier and (how is Footprint.ANY or earlier != {how}):
             return False
     for buffer, written, how in touches:
         (phase.written if written else phase.read)[buffer].add(how)
@@ -189,14 +191,14 @@ def _add(phase: Phase, nest: Nest, protected: set[int]) -> bool:
     return True
 
 
-def reach(spec: Spec, operand: Operand, parts: int) -> Reach:
+def footprint(spec: Spec, operand: Operand, parts: int) -> Footprint:
     """How the parts of a nest touch one of its operands."""
     if parts == 1 or spec.units == 1:
-        return Reach.FIRST
+        return Footprint.FIRST
     own = not operand.indirect and _stays_in_share(
         spec.sizes, spec.blocks, operand.strides, operand.offset, operand.buffer.size, parts
     )
-    return Reach.OWN if own else Reach.ANY
+    return Footprint.OWN if own else Footprint.ANY
 
 
 @functools.lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ import numpy as np
 
 from autograd_lite._compile.cpu.object_layout import PYTHON_IS_SUPPORTED
 from autograd_lite._compile.eager import threaded_numpy
-from autograd_lite._compile.eager.strided_inputs import Storage
+from autograd_lite._compile.eager.strided_inputs import StridedInput
 from autograd_lite._compile.ir.elementwise import Scalar
 from autograd_lite._compile.lower.rules import CONTRACTIONS, RULES, LoweringRule, implementation
 from autograd_lite._compile.rewrite import fourier
@@ -131,7 +131,7 @@ def _record(
     op: Op, is_forward: bool, function: Callable[..., Any], values: Sequence[Value]
 ) -> "_Kernel | None":
     inputs = [
-        Storage.of(position, x) if isinstance(x, np.ndarray) else Storage(position)
+        StridedInput.of(position, x) if isinstance(x, np.ndarray) else StridedInput(position)
         for position, x in enumerate(values)
         if isinstance(x, np.ndarray) or _is_input(op, x)
     ]
@@ -142,11 +142,11 @@ def _record(
         orders: dict[
             Shape, Shape | None
         ] = {}  # a result lies as the first operand of its shape does
-        for way, stand_in in zip(inputs, stored, strict=True):
-            x = values[way.position]
-            stand_ins[way.position] = way.restored(stand_in, x)
+        for given, stand_in in zip(inputs, stored, strict=True):
+            x = values[given.position]
+            stand_ins[given.position] = given.restored(stand_in, x)
             if isinstance(x, np.ndarray) and 0 not in x.strides and op not in CONTRACTIONS:
-                orders.setdefault(x.shape, way.order)
+                orders.setdefault(x.shape, given.order)
         for result in function(*stand_ins):
             passed = [i for i, x in enumerate(stand_ins) if x is result]
             if result is None or passed:
@@ -158,15 +158,15 @@ def _record(
         return computed
 
     try:
-        program = trace(on_storage, *[way.stored(values[way.position]) for way in inputs])
+        program = trace(on_storage, *[given.stored(values[given.position]) for given in inputs])
     except TraceError:  # a rule reads a value
         return None
     program = in_real_numbers(program.without_dead_code()).without_dead_code()
-    patience = _patience(program, (op, is_forward), values)
-    return None if patience is None else _Kernel(program, inputs, outputs, patience)
+    warm_up = _warm_up_calls(program, (op, is_forward), values)
+    return None if warm_up is None else _Kernel(program, inputs, outputs, warm_up)
 
 
-def _patience(program: Program, kind: Any, values: Sequence[Value]) -> int | None:
+def _warm_up_calls(program: Program, kind: Any, values: Sequence[Value]) -> int | None:
     """How many calls to leave to NumPy before compiling, or None for all."""
     steps = [x for x in program.instructions if not x.op.view and x.op is not stop_gradient]
     records: list[Any] = list(map(implementation, steps))
@@ -208,27 +208,29 @@ def _numpy_time(step: Instruction, record: Scalar | LoweringRule) -> float:
 
 
 class _Kernel:
-    """One operation on one signature. It leaves the first `patience` calls to NumPy.
+    """One operation on one signature. It leaves the first `warm_up` calls to NumPy.
 
     Each of `outputs` is None, the position of a value that is passed through, or the axes that
     restore a result's order.
     """
 
     def __init__(
-        self, program: Program, inputs: list[Storage], outputs: list[Any], patience: int
+        self, program: Program, inputs: list[StridedInput], outputs: list[Any], warm_up: int
     ) -> None:
-        self.program, self.inputs, self.outputs, self.patience = program, inputs, outputs, patience
+        self.program, self.inputs, self.outputs, self.warm_up = program, inputs, outputs, warm_up
         self.executable: Any = None
 
     def __call__(self, values: Sequence[Value]) -> list[Value] | None:
-        if self.patience > 0:
-            self.patience -= 1
+        if self.warm_up > 0:
+            self.warm_up -= 1
             return None
         if self.executable is None:
             from autograd_lite._compile.runtime.executable import Executable  # loads LLVM
 
             self.executable = Executable(self.program, most_scratch=MAX_SCRATCH_BYTES)
-        computed = iter(self.executable([way.stored(values[way.position]) for way in self.inputs]))
+        computed = iter(
+            self.executable([given.stored(values[given.position]) for given in self.inputs])
+        )
         results = []
         for how in self.outputs:
             if type(how) is tuple:

@@ -10,7 +10,7 @@ from autograd_lite._core import Shape, Value
 from autograd_lite._ops.shapes import inverse_permutation, strided
 
 
-class Storage(NamedTuple):
+class StridedInput(NamedTuple):
     """Which value a kernel's input is, and how to get at its memory as a C-contiguous array."""
 
     position: int
@@ -20,21 +20,21 @@ class Storage(NamedTuple):
     span: int = 0
 
     @staticmethod
-    def of(position: int, array: np.ndarray) -> "Storage":
+    def of(position: int, array: np.ndarray) -> "StridedInput":
         if array.flags.c_contiguous:
-            return Storage(position)
+            return StridedInput(position)
         key = tuple(slice(None, None, 1 if s > 0 else -1) if s else slice(1) for s in array.strides)
         ranks = [-abs(stride) or -math.inf for stride in array.strides]
         order = tuple(sorted(range(array.ndim), key=ranks.__getitem__))
         array = array[key]
         if array.flags.c_contiguous:
-            return Storage(position, key)
+            return StridedInput(position, key)
         array = array.transpose(order)
         if array.flags.c_contiguous or any(stride % array.itemsize for stride in array.strides):
-            return Storage(position, key, order)
+            return StridedInput(position, key, order)
         steps = tuple(stride // array.itemsize for stride in array.strides)
         span = 1 + sum((size - 1) * step for size, step in zip(array.shape, steps, strict=True))
-        return Storage(position, key, order, steps, span)
+        return StridedInput(position, key, order, steps, span)
 
     def stored(self, value: Value) -> Value:
         value = value if self.key is None else value[self.key]

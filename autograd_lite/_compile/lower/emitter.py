@@ -44,7 +44,7 @@ class Emitter:
         """An elementwise operation on scalars and on views of one shape."""
         views = [x for x in operands if isinstance(x, View)]
         shape = views[0].shape
-        moving = {axis for view in views for axis in view.moving_axes()}
+        moving = {axis for view in views for axis in view.strided_axes()}
         needed = tuple(size if axis in moving else 1 for axis, size in enumerate(shape))
         order = self.leader(views).order()
         out = View.dense(needed, dtype, order)
@@ -56,14 +56,14 @@ class Emitter:
         return out.broadcast_to(shape)
 
     def walk(self, view: View, order: Sequence[int]) -> Access:
-        """An access in `order`, to a copy if the view lies across it."""
-        if _lies_across(view, order):
+        """An access in `order`, to a copy if the view is transposed against it."""
+        if _is_transposed(view, order):
             view = self.reordered(view, order)
         return view.access(order)
 
     def reordered(self, view: View, order: Sequence[int]) -> View:
         """A copy of the view in another memory order. Broadcast axes stay broadcast."""
-        moving = view.moving_axes()
+        moving = view.strided_axes()
         key = (view, tuple(axis for axis in order if axis in moving))
         if key not in self._copies:
             needed = tuple(size if axis in moving else 1 for axis, size in enumerate(view.shape))
@@ -90,7 +90,7 @@ class Emitter:
         if isinstance(source, View):
             source = source.broadcast_to(out.shape)
             inner = out.access(order).runs[-1:]
-            if _lies_across(source, order) and inner[0][1] == 1 and source.dtype == out.dtype:
+            if _is_transposed(source, order) and inner[0][1] == 1 and source.dtype == out.dtype:
                 action = Transpose()
             elif source.order()[-1:] == order[-1:]:
                 order = source.order()  # so that it can join the kernel that makes the source
@@ -144,7 +144,7 @@ class Emitter:
         return self._copies[key]
 
 
-def _lies_across(view: View, order: Sequence[int]) -> bool:
+def _is_transposed(view: View, order: Sequence[int]) -> bool:
     """Whether walking in `order` would gather what a transposing copy could move in blocks."""
     runs = view.access(order).runs
     return (

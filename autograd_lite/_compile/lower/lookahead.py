@@ -24,7 +24,7 @@ def _through(step: Instruction, view: View) -> View | None:
 
 
 def _innermost(view: View) -> int | None:
-    return min(view.moving_axes(), key=lambda axis: abs(view.strides[axis]), default=None)
+    return min(view.strided_axes(), key=lambda axis: abs(view.strides[axis]), default=None)
 
 
 class Lookahead:
@@ -61,7 +61,7 @@ class Lookahead:
                 for partner in filter(None, partners):
                     if (axis := _innermost(partner.broadcast_to(out.shape))) is not None:
                         matches = [
-                            i for i in own.moving_axes() if own.strides[i] == view.strides[axis]
+                            i for i in own.strided_axes() if own.strides[i] == view.strides[axis]
                         ]
                         return matches[0] if matches else None
             elif moved := _through(step, view):

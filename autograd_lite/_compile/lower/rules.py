@@ -138,7 +138,7 @@ class Lowering:
         place = self.lookahead.final_place(var)
         return place if place and place.buffer.slot not in self.protected else None
 
-    def room(self, var: Var, order: Sequence[int] | None = None) -> View:
+    def allocate(self, var: Var, order: Sequence[int] | None = None) -> View:
         return self.final_place(var) or View.dense(var.shape, var.dtype, order)
 
     def cast(self, x: Any, dtype: np.dtype) -> Any:
@@ -207,7 +207,7 @@ class Lowering:
         ordered = len(first.shape) == len(shape)
         gaps = sum(part.size for part in parts) < out.size
         result = self.joins.get(out) or (None if gaps else self.place_in_join(out))
-        result = result or self.room(out, first.order() if ordered else None)
+        result = result or self.allocate(out, first.order() if ordered else None)
         if gaps:
             self.emitter.copy(out.dtype.type(0), result)
         for part, key in zip(parts, keys, strict=True):
@@ -223,7 +223,7 @@ class Lowering:
             return None
         whole = step.outputs[0]
         if whole not in self.joins:
-            self.joins[whole] = self.room(whole)
+            self.joins[whole] = self.allocate(whole)
             self.join_keys[whole] = _keys(step.operands, step.options["axis"])
         return self.joins[whole].slice(self.join_keys[whole][position]).reshape(var.shape)
 
@@ -231,8 +231,8 @@ class Lowering:
         return self.assemble(out, *parts, keys=_keys(parts, axis), shape=out.shape)
 
     def set_slice(self, out: Var, x: View, value: Any, key: Key) -> View:
-        like = value if isinstance(value, View) and not x.moving_axes() else x
-        result = self.room(out, like.order() if len(like.shape) == out.ndim else None)
+        like = value if isinstance(value, View) and not x.strided_axes() else x
+        result = self.allocate(out, like.order() if len(like.shape) == out.ndim else None)
         self.emitter.copy(x, result)
         value = value if isinstance(value, View) else self.cast(value, out.dtype)
         self.emitter.copy(value, result.slice(key), overwrites=True)
@@ -260,7 +260,7 @@ class Lowering:
         return result
 
     def scatter(self, out: Var, initial: Argument, index: View, value: View, axis: int) -> View:
-        result = self.room(out)
+        result = self.allocate(out)
         self.emitter.copy(initial, result)
         table, index, (size, stride) = self.indexed(result, index, axis)
         order = range(len(table.shape))
@@ -281,7 +281,7 @@ class Lowering:
     def butterflies(
         self, out: Var, x: View, tables: View, axis: int, to: int, sign: int, scale: float
     ) -> View:
-        result, last = self.room(out), out.ndim - 1
+        result, last = self.allocate(out), out.ndim - 1
         ends = (x, axis), (result, to)
         strides = [(view.strides[i], view.strides[last]) for view, i in ends]
         source, target = (view.slice((*along(i, 0), *along(last - 1 - i, 0))) for view, i in ends)
@@ -323,7 +323,7 @@ def _reduction(combine: Scalar) -> LoweringRule:
 def _scan(combine: Scalar) -> LoweringRule:
     def lower(self: Lowering, out: Var, x: View, axis: int) -> View:
         name = self.instruction.op.name
-        return self.emitter.scan(name, combine, x, axis, self.room(out, x.order()))
+        return self.emitter.scan(name, combine, x, axis, self.allocate(out, x.order()))
 
     return LoweringRule(lower, numpy_time=1e-3, eager_backward=combine is ADD)
 

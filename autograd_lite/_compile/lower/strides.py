@@ -84,15 +84,15 @@ class View(NamedTuple):
     @property
     def distinct(self) -> int:
         """How many elements it shows, not counting the repeats of broadcasting."""
-        return math.prod([self.shape[axis] for axis in self.moving_axes()])
+        return math.prod([self.shape[axis] for axis in self.strided_axes()])
 
-    def moving_axes(self) -> list[int]:
+    def strided_axes(self) -> list[int]:
         """The axes along which the position changes."""
         return [i for i, size in enumerate(self.shape) if size > 1 and self.strides[i]]
 
     def order(self) -> tuple[int, ...]:
         """The axes in memory order, outermost first. A broadcast one follows its left neighbour."""
-        moving = self.moving_axes()
+        moving = self.strided_axes()
         ranks = [-math.inf]
         for axis, stride in enumerate(self.strides):
             ranks.append(-abs(stride) if axis in moving else ranks[-1])

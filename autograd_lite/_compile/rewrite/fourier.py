@@ -99,7 +99,7 @@ def _in_two_steps(z: Complex, axis: int, sign: int, scale: float) -> Complex:
     n, before, after = z.real.shape[axis], z.real.shape[:axis], z.real.shape[axis + 1 :]
     rows, columns = _factors(n)
     z = _transform(z.reshape(*before, rows, columns, *after), axis, axis, sign, 1.0)
-    # Entry (k, j) turns by k * j / n. With j in two digits, that takes two small tables.
+    # Replay (k, j) turns by k * j / n. With j in two digits, that takes two small tables.
     high, low = _factors(columns)
     z, k = z.reshape(*before, rows, high, low, *after), sign * np.arange(rows)[:, None, None]
     for digit in (low * np.arange(high)[:, None], np.arange(low)):

@@ -17,8 +17,8 @@ from autograd_lite._compile.cpu.plan import (
     Address,
     KernelCall,
     NumpyCall,
+    PlannedPhase,
     Request,
-    Section,
     Strided,
     make_plan,
 )
@@ -32,7 +32,7 @@ from autograd_lite._tensor.fence import fenced
 from autograd_lite._tensor.ownership import is_exclusive
 from autograd_lite.errors import TraceError
 
-_BRIEF = 4_000_000  # cycles for which a job may keep the GIL: under Python's own 5 ms turns
+_GIL_CYCLES = 4_000_000  # cycles for which a job may keep the GIL: under Python's own 5 ms turns
 
 
 class Executable:
@@ -61,7 +61,7 @@ class Executable:
         self.runs = 0
         self._pool, target = pool(), host()
         given, first_output = len(program.inputs), len(self.program.inputs)
-        winograd = winograd and _can_try_twice(self.program)
+        winograd = winograd and _can_retry(self.program)
         self._retry = (
             functools.cache(lambda: Executable(program, replaces, protected, False, most_scratch))
             if winograd
@@ -95,13 +95,15 @@ class Executable:
         calls = [i for i, stage in enumerate(plan.stages) if isinstance(stage, NumpyCall)]
         split = max(calls, default=-1) + 1
         self._stages: list[Any] = [self._job([], check=True)] if calls else []
-        for native, group in groupby(plan.stages[:split], lambda stage: type(stage) is Section):
+        for native, group in groupby(
+            plan.stages[:split], lambda stage: type(stage) is PlannedPhase
+        ):
             stages: list[Any] = list(group)
             self._stages += [self._job(stages, check=False)] if native else stages
         last: list[Any] = plan.stages[split:]
         self._last_job = self._job(last, check=True)
-        self._is_brief = sum(section.cycles for section in last) < _BRIEF
-        if all(stage.parts == 1 for stage in plan.stages if isinstance(stage, Section)):
+        self._is_brief = sum(section.cycles for section in last) < _GIL_CYCLES
+        if all(stage.parts == 1 for stage in plan.stages if isinstance(stage, PlannedPhase)):
             self.threads = 1
 
     def _table(self, rows: Any) -> int:
@@ -114,7 +116,7 @@ class Executable:
             return self._positions.get(slot, len(self.slots)), offset, *rest
         return len(self.slots) + 1, self._constants[slot - self._given].ctypes.data + offset, *rest
 
-    def _job(self, sections: list[Section], check: bool) -> ctypes.c_void_p:
+    def _job(self, sections: list[PlannedPhase], check: bool) -> ctypes.c_void_p:
         """The tables that codegen/runtime.py describes."""
         slots = [
             (
@@ -266,7 +268,7 @@ def _key(program: Program, request: Request) -> str:
     return f"{request} {code} {program.structural_hash(identify=lambda _: '')}"
 
 
-def _can_try_twice(program: Program) -> bool:
+def _can_retry(program: Program) -> bool:
     """Whether it has convolutions, and no effect comes before the last of them."""
     steps = program.instructions
     last = max([i for i, step in enumerate(steps) if "geometry" in step.options], default=None)

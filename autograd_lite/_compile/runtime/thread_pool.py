@@ -1,7 +1,7 @@
 """The worker threads and the arenas that all executables share.
 
 A worker is a Python thread that stays in generated code, without the GIL, while jobs keep coming,
-and goes back to sleep on a lock when they stop. It is recalled to Python for chores: NumPy calls.
+and goes back to sleep on a lock when they stop. It is recalled to Python to run NumPy calls.
 """
 
 import atexit
@@ -40,18 +40,18 @@ class Arena:
         self.size = size
 
 
-class _Chore:
-    """A task, and how it ended. A `Future` would cost as much as some of the tasks."""
+class _Task:
+    """A function to call, and how it ended. A `Future` would cost as much as some of the tasks."""
 
-    def __init__(self, task: Callable[[], None]) -> None:
-        self.task = task
+    def __init__(self, function: Callable[[], None]) -> None:
+        self.function = function
         self.error: Exception | None = None
         self.unfinished = threading.Lock()
         self.unfinished.acquire()
 
     def run(self) -> None:
         try:
-            self.task()
+            self.function()
         except Exception as error:
             self.error = error
         finally:
@@ -86,7 +86,7 @@ class Pool:
         self._words[runtime.CREDIT] = runtime.MOST_CREDIT
         self._workers: list[tuple[threading.Thread, threading.Event]] = []
         self._starting = threading.Lock()
-        self._chores: deque[_Chore] = deque()
+        self._queue: deque[_Task] = deque()
         self._stopped = False
         self.awake = 1  # threads from this number on may be asleep
 
@@ -125,29 +125,29 @@ class Pool:
 
     def share(self, tasks: Sequence[Callable[[], None]]) -> None:
         """Run the tasks, each on whichever thread is free first, and raise the first error."""
-        chores = list(map(_Chore, tasks))
-        self._chores.extend(chores)
+        queued = list(map(_Task, tasks))
+        self._queue.extend(queued)
         self._words[runtime.RECALL] = 1
-        self.wake(len(chores))
-        self._do_chores()
-        for chore in chores:
-            with chore.unfinished:
-                if chore.error:
-                    raise chore.error
+        self.wake(len(queued))
+        self._run_tasks()
+        for task in queued:
+            with task.unfinished:
+                if task.error:
+                    raise task.error
 
-    def _do_chores(self) -> None:
+    def _run_tasks(self) -> None:
         while True:
             try:
-                chore = self._chores.popleft()
+                task = self._queue.popleft()
             except IndexError:
                 self._words[runtime.RECALL] = self._stopped
                 return
-            chore.run()
+            task.run()
 
     def _serve(self, number: int, call: threading.Event) -> None:
         while call.wait() and not self._stopped:
             call.clear()
-            self._do_chores()
+            self._run_tasks()
             self._work(self.address, number)
             self.awake = min(self.awake, number)
 

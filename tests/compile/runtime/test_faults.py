@@ -165,9 +165,9 @@ def test_memory_stays_flat_over_many_steps(wrap):
 def test_memory_stays_bounded_over_many_shapes(monkeypatch):
     def live_entries():
         gc.collect()
-        return sum(type(x) is function.Entry for x in gc.get_objects())
+        return sum(type(x) is function.Replay for x in gc.get_objects())
 
-    monkeypatch.setattr(function, "MAX_ENTRIES", 4)
+    monkeypatch.setattr(function, "MAX_REPLAYS", 4)
     compiled, before = ag.compile(lambda x: x * 2), live_entries()
     for size in range(1, 80):
         assert compiled(np.ones(size)).sum() == 2 * size
