@@ -53,7 +53,7 @@ def backward(
             pending.add_all(node.inputs, gradients)
         for observer in observers:
             observer.backward(node, g, gradients)
-        # Several views of one tensor are as good as separate, so each may have a pass of its own.
+        # A node with several views is kept, so that each piece can have its own backward().
         if not retain_graph and op is not None and not (op.multiple and op.view):
             node.saved = None
     return results
@@ -76,7 +76,7 @@ def apply_rules(node: Node, g: Value) -> list[Value]:
             gradient = joint[position]
         elif wanted and (rule := op.rules[position]):
             gradient = rule.apply(g, node)
-            if rule.saves and op.family is ELEMENTWISE:
+            if rule.saves and op.family is ELEMENTWISE and not op.multiple:
                 gradient = backend.zero_wins(g, gradient)
         if gradient is not None:
             source = node.inputs[position]

@@ -40,7 +40,6 @@ class ThreadState(threading.local):
 
 class Mode(ThreadState):
     no_grad_level: float = -1  # traces up to this level record nothing; the tape is level 0
-    outer: Any = None  # (`no_grad_level` before the innermost block, `outer` before it)
     observers: tuple[Observer, ...] = ()
 
 

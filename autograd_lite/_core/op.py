@@ -25,7 +25,7 @@ class Family(enum.Enum):
     ELEMENTWISE = enum.auto()  # operands broadcast; a rule is g times a local derivative
     LINEAR = enum.auto()  # linear in all the operands that have a rule, taken together
     BILINEAR = enum.auto()  # linear in each of two operands
-    REDUCTION = enum.auto()  # takes axis (a tuple) and keepdims; rules see g and out with keepdims
+    REDUCTION = enum.auto()  # always gets axis (a sorted tuple, none negative) and keepdims
     GENERAL = enum.auto()
 
 
@@ -41,7 +41,7 @@ class Op:
         forward: `forward(*operands, **options)` on plain arrays. It never writes to an operand.
         rules: Per operand, a function for a `Rule`, or None if it has no gradient. Rules are NumPy
             expressions that also run on tensors, and they carry no conjugates.
-        operands: The operands' names, if not "x" or "a b".
+        operands: What the rules call the operands, if not "x" or "a b".
         backward: In place of `rules`, one rule that returns a gradient (or None) per operand.
         accumulate: A rule that returns `add(total)`, which adds the first operand's gradient to an
             array in place, for gradients that are mostly zeros.
@@ -125,7 +125,8 @@ class Rule:
     """A derivative rule. The names of its parameters after `g` say what it needs.
 
     They may be an operand's name, `<operand>_shape`, `out` or an option's name. A rule for all
-    operands at once may also ask for `operands`, `shapes` and `wanted` (a flag per operand).
+    operands at once may also ask for `operands`, `shapes` and `wanted` (a flag per operand). A
+    reduction's rule sees `g` and `out` as if with `keepdims`.
     """
 
     __slots__ = ("apply", "saves", "saves_all")

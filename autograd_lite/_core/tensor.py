@@ -19,7 +19,7 @@ from autograd_lite.errors import GradientError, ShapeError
 
 
 class BaseTensor:
-    """A cell that holds a value which never changes, so nothing that a node saved can go stale.
+    """A cell. No one sees its array change, so nothing that a node saved can go stale.
 
     Attributes:
         _data: An array, or whatever its trace wraps.

@@ -6,6 +6,7 @@ from types import GeneratorType
 from typing import Any, ParamSpec, TypeVar
 
 from autograd_lite._core import mode, next_level
+from autograd_lite._tensor.context import context
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,11 +31,11 @@ class no_grad:
         return self if function is None else self(function)
 
     def __enter__(self) -> None:
-        mode.outer = mode.no_grad_level, mode.outer
+        context.outer_levels = mode.no_grad_level, context.outer_levels
         mode.no_grad_level = self._level()
 
     def __exit__(self, *exception: object) -> None:
-        mode.no_grad_level, mode.outer = mode.outer
+        mode.no_grad_level, context.outer_levels = context.outer_levels
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         @functools.wraps(function)

@@ -8,11 +8,12 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import autograd_lite as ag
-from autograd_lite._core import Backend, backend
+from autograd_lite._core import ELEMENTWISE, Backend, Op, backend
 from autograd_lite._tensor.dispatch import apply_generally
 from tests.numpy.cases import CASES
 
@@ -91,3 +92,16 @@ def test_no_two_primitives_share_a_name():
         assert len(names) > 200 and len(set(names)) == len(names), sorted(names)
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True, cwd=PACKAGE.parent)
+
+
+def test_an_elementwise_primitive_may_have_several_outputs():
+    rule = [lambda g, out: g[0] * out[1] - g[1] * out[0]]
+    both = Op("both", lambda x: (np.sin(x), np.cos(x)), ELEMENTWISE, rule, multiple=True)
+
+    def f(x):
+        sine, cosine = both(x)
+        return 2 * sine + cosine
+
+    x = np.array([0.3, 1.0])
+    assert_allclose(ag.vmap(ag.grad(f))(x), 2 * np.cos(x) - np.sin(x))
+    assert_allclose(ag.vmap(ag.hessian(f))(x), -2 * np.sin(x) - np.cos(x))
