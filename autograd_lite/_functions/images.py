@@ -20,6 +20,10 @@ from autograd_lite.errors import ShapeError
 
 IntOrPair: TypeAlias = int | tuple[int, int]
 Padding: TypeAlias = tuple[Pair, Pair]
+LAYOUT_HINTS = {  # what to suggest when the channels do not match in this layout
+    "NHWC": 'For channels-first data pass layout="NCHW".',
+    "NCHW": 'For channels-last data, layout="NHWC".',
+}
 
 
 def as_pair(name: str, value: Any, least: int) -> Pair:
@@ -112,10 +116,9 @@ def conv2d(
     if groups < 1 or count % groups:
         raise ShapeError(f"conv2d: groups={groups} must divide the number of filters, {count}.")
     if x.shape[3] != depth * groups:
-        other = 'first data pass layout="NCHW"' if layout == "NHWC" else 'last data, layout="NHWC"'
         raise ShapeError(
             f"conv2d: input {given.shape} has {x.shape[3]} channels but the filters {w.shape} "
-            f"expect {depth * groups}. For channels-{other}."
+            f"expect {depth * groups}. {LAYOUT_HINTS[layout]}"
         )
     window = Window(
         (height, width),

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Op, Shape, Value
-from autograd_lite._core.op import GENERAL
 from autograd_lite._objects.source import user_line
 from autograd_lite._ops.elementwise import astype
 from autograd_lite._tensor.context import context
@@ -59,7 +58,7 @@ def _uniform(key: Value, shape: Shape) -> Value:
     return (astype(bits >> 8, dtype=np.dtype(np.float32)) * 2.0**-24).reshape(shape)
 
 
-_uniform_op = Op("uniform", _uniform, GENERAL, operands="key", composite=True)
+_uniform_op = Op("uniform", _uniform, operands="key", composite=True)
 
 
 def uniform(shape: Shape) -> Tensor:

@@ -5,7 +5,7 @@ Tensor([-0.5,  2. ])
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.nn import functional as F
@@ -13,13 +13,18 @@ from autograd_lite.nn.module import Module
 
 
 @dataclass(eq=False, repr=False)
-class ReLU(Module):
-    """max(x, 0)."""
-
+class _InPlace(Module):
+    _function: ClassVar[Any]
     inplace: bool = False
 
     def forward(self, input: Any) -> Tensor:
-        return F.relu(input, self.inplace)
+        return self._function(input, self.inplace)
+
+
+class ReLU(_InPlace):
+    """max(x, 0)."""
+
+    _function = staticmethod(F.relu)
 
 
 class Sigmoid(Module):
@@ -69,34 +74,22 @@ class Hardtanh(Module):
         return F.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
-@dataclass(eq=False, repr=False)
-class ReLU6(Module):
+class ReLU6(_InPlace):
     """x clipped to [0, 6]."""
 
-    inplace: bool = False
-
-    def forward(self, input: Any) -> Tensor:
-        return F.relu6(input, self.inplace)
+    _function = staticmethod(F.relu6)
 
 
-@dataclass(eq=False, repr=False)
-class Hardsigmoid(Module):
+class Hardsigmoid(_InPlace):
     """relu6(x + 3) / 6."""
 
-    inplace: bool = False
-
-    def forward(self, input: Any) -> Tensor:
-        return F.hardsigmoid(input, self.inplace)
+    _function = staticmethod(F.hardsigmoid)
 
 
-@dataclass(eq=False, repr=False)
-class Hardswish(Module):
+class Hardswish(_InPlace):
     """x * hardsigmoid(x)."""
 
-    inplace: bool = False
-
-    def forward(self, input: Any) -> Tensor:
-        return F.hardswish(input, self.inplace)
+    _function = staticmethod(F.hardswish)
 
 
 @dataclass(eq=False, repr=False)
@@ -110,34 +103,22 @@ class ELU(Module):
         return F.elu(input, self.alpha, self.inplace)
 
 
-@dataclass(eq=False, repr=False)
-class SELU(Module):
+class SELU(_InPlace):
     """The scaled ELU that keeps mean 0 and variance 1."""
 
-    inplace: bool = False
-
-    def forward(self, input: Any) -> Tensor:
-        return F.selu(input, self.inplace)
+    _function = staticmethod(F.selu)
 
 
-@dataclass(eq=False, repr=False)
-class SiLU(Module):
+class SiLU(_InPlace):
     """x * sigmoid(x)."""
 
-    inplace: bool = False
-
-    def forward(self, input: Any) -> Tensor:
-        return F.silu(input, self.inplace)
+    _function = staticmethod(F.silu)
 
 
-@dataclass(eq=False, repr=False)
-class Mish(Module):
+class Mish(_InPlace):
     """x * tanh(softplus(x))."""
 
-    inplace: bool = False
-
-    def forward(self, input: Any) -> Tensor:
-        return F.mish(input, self.inplace)
+    _function = staticmethod(F.mish)
 
 
 class LogSigmoid(Module):

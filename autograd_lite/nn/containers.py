@@ -140,30 +140,26 @@ class Sequential(_NamedLayers):
         for name, layer in layers[0].items() if named else enumerate(layers):
             self.add_module(str(name), _checked(self, layer))
 
-    def _named_layers(self) -> list[tuple[str, Any]]:
-        return list(self._by_name().items())
-
     def forward(self, input: Any) -> Tensor | Any:
         for layer in self._by_name().values():
             input = layer(input)
         return input
 
     def __len__(self) -> int:
-        return len(self._named_layers())
+        return len(self._by_name())
 
     def __iter__(self) -> Iterator[Any]:
-        return (layer for _, layer in self._named_layers())
+        return iter(self._by_name().values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        if isinstance(index, slice):
-            return Sequential(dict(self._named_layers()[index]))
-        return self._named_layers()[index][1]
+        chosen: Any = list(self._by_name().items())[index]
+        return Sequential(dict(chosen)) if isinstance(index, slice) else chosen[1]
 
     def __setitem__(self, index: int, layer: Module) -> None:
-        setattr(self, self._named_layers()[index][0], _checked(self, layer))
+        setattr(self, list(self._by_name())[index], _checked(self, layer))
 
     def _renumber(self, layers: list[Any]) -> None:
-        for name, _ in self._named_layers():
+        for name in self._by_name():
             delattr(self, name)
         for position, layer in enumerate(layers):
             self.add_module(str(position), layer)

@@ -14,6 +14,7 @@ from autograd_lite.nn.module import Module, blank
 
 
 class _Convolution(Module):
+    _function: ClassVar[Any]
     _axes: ClassVar[int] = 2
     _transposed: ClassVar[bool] = False
 
@@ -58,6 +59,10 @@ class _Convolution(Module):
         """Draw new starting values."""
         init.default_(self.weight, self.bias)
 
+    def forward(self, input: Any) -> Tensor:
+        geometry = self.stride, self.padding, self.dilation
+        return self._function(input, self.weight, self.bias, *geometry, self.groups, self.layout)
+
 
 class Conv1d(_Convolution):
     """(m, length, in_channels) to (m, new length, out_channels).
@@ -68,10 +73,7 @@ class Conv1d(_Convolution):
     """
 
     _axes = 1
-
-    def forward(self, input: Any) -> Tensor:
-        geometry = self.stride, self.padding, self.dilation
-        return F.conv1d(input, self.weight, self.bias, *geometry, self.groups, self.layout)
+    _function = staticmethod(F.conv1d)
 
 
 class Conv2d(_Convolution):
@@ -81,9 +83,7 @@ class Conv2d(_Convolution):
     280
     """
 
-    def forward(self, input: Any) -> Tensor:
-        geometry = self.stride, self.padding, self.dilation
-        return F.conv2d(input, self.weight, self.bias, *geometry, self.groups, self.layout)
+    _function = staticmethod(F.conv2d)
 
 
 class ConvTranspose2d(_Convolution):

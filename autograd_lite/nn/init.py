@@ -39,16 +39,16 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
-def _stored(tensor: Tensor) -> Tensor:
-    """The parameter itself, if `tensor` is its `.data`."""
+def _is_filters(tensor: Tensor) -> bool:
+    """Whether `tensor` is a `Filters` parameter, or the `.data` of one."""
     view = tensor._view
-    return view.root if view is not None and view.path is None else tensor
+    return isinstance(view.root if view is not None and view.path is None else tensor, Filters)
 
 
 def _fans(tensor: Tensor) -> tuple[int, int]:
     if tensor.ndim < 2:
         raise ShapeError(f"a tensor of shape {tensor.shape} has no fan-in: it needs two axes.")
-    shape = tensor.shape[::-1] if isinstance(_stored(tensor), Filters) else tensor.shape
+    shape = tensor.shape[::-1] if _is_filters(tensor) else tensor.shape
     outputs, inputs, *window = shape
     return max(inputs * math.prod(window), 1), max(outputs * math.prod(window), 1)
 
@@ -143,7 +143,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     wide = len(draw) < columns
     q, r = np.linalg.qr(draw.T if wide else draw)
     q *= gain * np.sign(np.diagonal(r))  # without the signs the distribution is not uniform
-    flip = wide != isinstance(_stored(tensor), Filters)
+    flip = wide != _is_filters(tensor)
     return tensor.assign((q.T if flip else q).reshape(tensor.shape))
 
 

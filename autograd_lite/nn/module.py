@@ -172,7 +172,7 @@ class Module(HoldsLayout):
                 )
         return [(name, buffer) for name, buffer in found if buffer is not None]
 
-    def _tree(self, prefix: str, above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
+    def _tree(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
         """Every path to a module."""
         if id(self) in above:
             raise UnsupportedError(
@@ -185,11 +185,11 @@ class Module(HoldsLayout):
 
     def _children(self) -> list[tuple[str, Module]]:
         """The direct submodules, for callers that recurse and so must not meet a cycle."""
-        list(self._tree(""))
+        list(self._tree())
         return self._parts(Module)
 
     def _collect(
-        self, own: Callable[[Module], list[tuple[str, T]]], prefix: str, recurse: bool
+        self, own: Callable[[Module], list[tuple[str, T]]], prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, T]]:
         for path, module in self._tree(prefix) if recurse else [(prefix, self)]:
             for name, part in own(module):
@@ -236,7 +236,7 @@ class Module(HoldsLayout):
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path, such as "layer1.0"."""
-        for path, module in self._tree(""):
+        for path, module in self._tree():
             if path == target:
                 return module
         raise ValueError(f"{type(self).__name__} has no submodule {target!r}")
@@ -303,7 +303,7 @@ class Module(HoldsLayout):
 
     def state_dict(self) -> dict[str, Tensor]:
         """A read-only snapshot of the parameters and buffers, by dotted path."""
-        return {name: read_only(x) for name, x in self._collect(Module._own_state, "", True)}
+        return {name: read_only(x) for name, x in self._collect(Module._own_state)}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
@@ -313,9 +313,9 @@ class Module(HoldsLayout):
         Tied weights need only one of their names. Unless `strict`, keys may be missing or extra.
         """
         optional = {
-            _join(path, name) for path, module in self._tree("") for name in module._optional_state
+            _join(path, name) for path, module in self._tree() for name in module._optional_state
         }
-        targets = dict(self._collect(Module._own_state, "", True))
+        targets = dict(self._collect(Module._own_state))
         return IncompatibleKeys(
             *restore_tensors(type(self).__name__, targets, state_dict, strict, optional)
         )

@@ -6,7 +6,7 @@
 """
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._tensor.tensor import Tensor
@@ -24,6 +24,7 @@ class _Pooling(Module):
 
 @dataclass(eq=False, repr=False)
 class _MaxPool(_Pooling):
+    _function: ClassVar[Any]
     kernel_size: Any
     stride: Any = None
     padding: Any = 0
@@ -31,23 +32,21 @@ class _MaxPool(_Pooling):
     return_indices: bool = False
     ceil_mode: bool = False
 
-    def _pool(self, function: Any, input: Any) -> Any:
+    def forward(self, input: Any) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.dilation
-        return function(input, *window, self.ceil_mode, self.return_indices, self.layout)
+        return self._function(input, *window, self.ceil_mode, self.return_indices, self.layout)
 
 
 class MaxPool1d(_MaxPool):
     """The largest value in each window of (m, length, channels)."""
 
-    def forward(self, input: Any) -> Any:
-        return self._pool(F.max_pool1d, input)
+    _function = staticmethod(F.max_pool1d)
 
 
 class MaxPool2d(_MaxPool):
     """The largest value in each window of (m, height, width, channels)."""
 
-    def forward(self, input: Any) -> Any:
-        return self._pool(F.max_pool2d, input)
+    _function = staticmethod(F.max_pool2d)
 
 
 @dataclass(eq=False, repr=False)

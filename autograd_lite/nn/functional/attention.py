@@ -13,7 +13,7 @@ from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.precision import widened
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
-from autograd_lite.nn.functional.dense import dropout
+from autograd_lite.nn.functional.dense import broadcasts_to, dropout
 
 
 def as_bias(mask: Any, dtype: np.dtype, blocks: bool) -> Value:
@@ -41,16 +41,14 @@ def _weights(
 ) -> Tensor:
     """(..., L, S) weights, which are all 0 for a query that may see no key."""
     scores = (q @ k.mT) * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
-    if bias is not None:
-        sizes = zip(bias.shape[::-1], scores.shape[::-1], strict=False)
-        if not 0 < bias.ndim <= scores.ndim or any(n not in (1, full) for n, full in sizes):
-            raise ShapeError(
-                f"attention: a mask of shape {bias.shape} does not broadcast to the scores, "
-                f"{scores.shape}."
-            )
-    causal = (
-        as_bias(np.tri(*scores.shape[-2:], dtype=bool), scores.dtype, False) if is_causal else None
-    )
+    if bias is not None and not (bias.ndim and broadcasts_to(bias.shape, scores.shape)):
+        raise ShapeError(
+            f"attention: a mask of shape {bias.shape} does not broadcast to the scores, "
+            f"{scores.shape}."
+        )
+    causal = None
+    if is_causal:
+        causal = as_bias(np.tri(*scores.shape[-2:], dtype=bool), scores.dtype, blocks=False)
     if bias is None:
         return dropout(softmax(scores if causal is None else scores + causal), dropout_p)
     bias = bias if causal is None else bias + causal

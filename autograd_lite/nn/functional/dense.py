@@ -96,6 +96,12 @@ def one_hot(tensor: Any, num_classes: int = -1) -> Tensor:
     return layers.is_label(labels, classes).astype(np.int64)
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` broadcasts to `target` without enlarging it."""
+    sizes = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, full) for size, full in sizes)
+
+
 def written_back(input: Any, result: Tensor, inplace: bool) -> Tensor:
     """`result`, which with `inplace` also becomes the value of `input`."""
     if (

@@ -15,7 +15,7 @@ from autograd_lite._tensor.precision import in_float32
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.activations import logsigmoid
-from autograd_lite.nn.functional.dense import checked_indices
+from autograd_lite.nn.functional.dense import broadcasts_to, checked_indices
 
 
 def _reduced(losses: Tensor, reduction: str, count: Value = None) -> Tensor:
@@ -46,8 +46,7 @@ def _pair(name: str, input: Any, target: Any) -> tuple[Tensor, Value]:
 
 def _factor(name: str, x: Tensor, given: Any) -> Value:
     factor = _like(x, given)
-    sizes = zip(factor.shape[::-1], x.shape[::-1], strict=False)
-    if factor.ndim > x.ndim or any(size not in (1, full) for size, full in sizes):
+    if not broadcasts_to(factor.shape, x.shape):
         raise ShapeError(f"{name} has shape {factor.shape}, which does not broadcast to {x.shape}.")
     return factor
 
@@ -62,7 +61,7 @@ class _NotProbability(NamedTuple):
         )
 
 
-def _probabilities(x: Value, what: str, fix: str) -> Value:
+def _probabilities(x: Value, what: str, fix: str = "Use the labels 0 and 1.") -> Value:
     return require(x, (x >= 0) & (x <= 1), error=_NotProbability(what, fix))
 
 
@@ -143,7 +142,8 @@ def cross_entropy(
         y = _like(x, target)
         y = y if y.ndim <= 2 else y.transpose(0, *range(2, y.ndim), 1)
         y = y * (1 - label_smoothing) + label_smoothing / classes if smoothed else y
-        return _reduced(_expected_surprise(x, y if weights is None else y * weights), reduction)
+        y = y if weights is None else y * weights
+        return _reduced(-layers.weighted_log(y, log_softmax(x)).sum(axis=-1), reduction)
     labels = _labels(name, x, y, ignore_index)
     losses = layers.cross_entropy(x, labels)
     if weights is None and not smoothed and reduction == "mean":  # the usual case, in one node
@@ -154,10 +154,6 @@ def cross_entropy(
         spread = where(labels >= 0, spread.sum(axis=-1), 0)
         losses = losses * (1 - label_smoothing) + spread * (label_smoothing / classes)
     return _reduced(losses, reduction, count)
-
-
-def _expected_surprise(logits: Tensor, mass: Value) -> Tensor:
-    return -layers.weighted_log(mass, log_softmax(logits)).sum(axis=-1)
 
 
 @scoped
@@ -195,7 +191,7 @@ def binary_cross_entropy(
     name = "binary_cross_entropy"
     p, y = _pair(name, input, target)
     p = _probabilities(p, f"{name}: inputs", f"For logits, use {name}_with_logits.")
-    y = _probabilities(y, f"{name}: targets", "Use the labels 0 and 1.")
+    y = _probabilities(y, f"{name}: targets")
     losses = layers.binary_cross_entropy(p, y)
     return _reduced(losses if weight is None else losses * _factor("weight", p, weight), reduction)
 
@@ -212,13 +208,10 @@ def binary_cross_entropy_with_logits(
     """
     name = "binary_cross_entropy_with_logits"
     z, y = _pair(name, input, target)
-    y = _probabilities(y, f"{name}: targets", "Use the labels 0 and 1.")
+    y = _probabilities(y, f"{name}: targets")
     positive = y if pos_weight is None else y * _factor("pos_weight", z, pos_weight)
-    losses = (
-        0
-        - layers.weighted_log(positive, logsigmoid(z))
-        - layers.weighted_log(1 - y, logsigmoid(-z))
-    )
+    losses = 0 - layers.weighted_log(positive, logsigmoid(z))  # 0 - x, unlike -x, is never -0.0
+    losses = losses - layers.weighted_log(1 - y, logsigmoid(-z))
     return _reduced(losses if weight is None else losses * _factor("weight", z, weight), reduction)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from autograd_lite._core import Shape, Value
 from autograd_lite._functions.activations import as_floating
-from autograd_lite._functions.images import check_layout
+from autograd_lite._functions.images import LAYOUT_HINTS, check_layout
 from autograd_lite._functions.layouts import chosen_layout
 from autograd_lite._numpy.shapes import as_shape
 from autograd_lite._ops.elementwise import sqrt
@@ -39,10 +39,9 @@ def check_channels(name: str, x: Tensor, channels: Shape, layout: str) -> None:
     check_layout(name, x, layout)
     found = x.shape[1:2] if layout == "NCHW" else x.shape[-1:]
     if channels != found:
-        other = 'first data pass layout="NCHW"' if layout == "NHWC" else 'last data, layout="NHWC"'
         raise ShapeError(
             f"{name}: input {x.shape} has channels of shape {found}, but the layer's are "
-            f"{channels}. For channels-{other}."
+            f"{channels}. {LAYOUT_HINTS[layout]}"
         )
 
 
