@@ -44,9 +44,8 @@ def _lock(draft: Path) -> Iterator[bool]:
     lock = FileLock(draft.with_suffix(".lock"))
     with suppress(OSError):  # it is taken, or the file system has no locks
         lock.acquire(blocking=False)
-    held = lock.is_locked
     try:
-        yield held
+        yield lock.is_locked
     finally:
         lock.release()
         if not draft.exists():

@@ -72,9 +72,7 @@ def read(index: Path) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
     for shard in shards:
         found, _ = tensor_file.read(index.parent / shard)
-        if absent := [
-            name for name, home in shard_of.items() if home == shard and name not in found
-        ]:
+        if absent := [name for name in shard_of if shard_of[name] == shard and name not in found]:
             raise CheckpointError(
                 f"{index} lists {absent[0]!r} in {shard}, which does not hold it. Download the "
                 "index and the shards of one revision."

@@ -47,20 +47,20 @@ def restore_tensors(
             f"not a {type(state).__name__}."
         )
     problems = []
-    found: dict[int, tuple[str, np.ndarray]] = {}  # by the id of the target, which may be tied
+    found: dict[Tensor, tuple[str, np.ndarray]] = {}  # tied keys share one entry
     for key, target in targets.items():
         if key not in state:
             continue
         value = state[key]
         array = value._array() if isinstance(value, Tensor) else as_array(value)
-        twin, earlier = found.setdefault(id(target), (key, array))
+        twin, earlier = found.setdefault(target, (key, array))
         if array.shape != target.shape:
             problems.append(_shape_problem(key, array.shape, target.shape))
         elif not np.can_cast(array.dtype, target.dtype, "same_kind"):
             problems.append(f"{key}: saved as {array.dtype}, but needs {target.dtype}")
         elif earlier is not array and not np.array_equal(earlier, array, equal_nan=True):
             problems.append(f"{key}: is tied to {twin}, but their saved values differ")
-    missing = [key for key, x in targets.items() if id(x) not in found and key not in optional]
+    missing = [key for key, x in targets.items() if x not in found and key not in optional]
     unexpected = [key for key in state if key not in targets]
     lines = _shortened(problems)
     for label, keys in [("missing", missing), ("unexpected", unexpected)]:
@@ -69,8 +69,8 @@ def restore_tensors(
     if lines:
         heading = f"the state does not fit this {owner}, which is unchanged:"
         raise CheckpointError("\n  ".join([heading, *lines]))
-    for target in {id(x): x for x in targets.values() if id(x) in found}.values():
-        target.assign(np.asarray(found[id(target)][1], target.dtype, order="C"))
+    for target, (_, array) in found.items():
+        target.assign(np.asarray(array, target.dtype, order="C"))
     return missing, unexpected
 
 

@@ -110,11 +110,9 @@ class DataLoader:
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([(self.seed or 0) % 2**64, progress[0]]).shuffle(order)
-        rank, ranks = self.shard
-        for start in range(
-            progress[1] * self.batch_size, len(self) * self.batch_size, self.batch_size
-        ):
-            indices = order[start : start + self.batch_size]
+        (rank, ranks), size = self.shard, self.batch_size
+        for start in range(progress[1] * size, len(self) * size, size):
+            indices = order[start : start + size]
             indices = np.array_split(indices, ranks)[rank] if ranks > 1 else indices
             batch = self._batch(indices)
             progress[1] += 1

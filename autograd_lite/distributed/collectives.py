@@ -32,9 +32,8 @@ def _collective(
     def forward(x: np.ndarray, **options: Any) -> np.ndarray:
         meet(f"{name} of {x.dtype} {x.shape} {options or ''}")
         mine = np.asarray(x, wire_type(x.dtype), order="C")
-        out = buffer_pool.empty(
-            out_shape(x.shape), mine.dtype
-        )  # fresh pages cost more than the sum
+        # Pooled, since the page faults of fresh memory cost more than the sum.
+        out = buffer_pool.empty(out_shape(x.shape), mine.dtype)
         exchange(mine, out, **options)
         return out.astype(x.dtype, copy=False)
 

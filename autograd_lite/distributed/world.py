@@ -11,7 +11,6 @@ import sys
 import time
 import traceback
 import zlib
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -84,10 +83,8 @@ def _abort(report: str) -> None:
         MPI.COMM_WORLD.Abort(1)
 
 
-def _on_exception(
-    kind: type[BaseException], error: BaseException, trace: TracebackType | None
-) -> None:
-    _abort("".join(traceback.format_exception(kind, error, trace)))
+def _on_exception(*exc_info: Any) -> None:
+    _abort("".join(traceback.format_exception(*exc_info)))
 
 
 def _on_exit(process: int) -> None:

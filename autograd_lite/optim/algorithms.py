@@ -74,13 +74,8 @@ def _adam(
     root = sqrt(1 - beta2**count)
     rate, floor = _like(p, lr * root / (1 - beta1**count)), _like(p, eps * root)
     p = p * _like(p, 1 - lr * weight_decay) if decay and decoupled else p
-    return (
-        p - rate * mean / (sqrt(peak[0] if peak else square) + floor),
-        step + 1,
-        mean,
-        square,
-        *peak,
-    )
+    p = p - rate * mean / (sqrt(peak[0] if peak else square) + floor)
+    return p, step + 1, mean, square, *peak
 
 
 def _rmsprop(
@@ -236,8 +231,8 @@ class Adam(_Fused):
         return ("exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * bool(group["amsgrad"])
 
     def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
-        settings, decoupled = (*group["betas"], group["eps"]), bool(group["decoupled_weight_decay"])
-        return _adam_update, settings, {"decoupled": decoupled}
+        settings = *group["betas"], group["eps"]
+        return _adam_update, settings, {"decoupled": bool(group["decoupled_weight_decay"])}
 
 
 class AdamW(Adam):
@@ -287,8 +282,5 @@ class RMSprop(_Fused):
         return ("square_avg", *mean) + ("momentum_buffer",) * is_on(group["momentum"])
 
     def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
-        settings, centered = (
-            (group["momentum"], group["alpha"], group["eps"]),
-            bool(group["centered"]),
-        )
-        return _rmsprop_update, settings, {"centered": centered}
+        settings = group["momentum"], group["alpha"], group["eps"]
+        return _rmsprop_update, settings, {"centered": bool(group["centered"])}

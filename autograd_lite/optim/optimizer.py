@@ -74,9 +74,8 @@ class Optimizer:
             self.add_param_group(group)
 
     def _listed(self, params: Any) -> list[Any]:
-        if isinstance(params, Tensor | set | frozenset | Mapping) or not isinstance(
-            params, Iterable
-        ):
+        refused = Tensor | set | frozenset | Mapping
+        if isinstance(params, refused) or not isinstance(params, Iterable):
             raise UnsupportedError(
                 f"{type(self).__name__}: expected tensors in a fixed order, such as [W, b] or "
                 f"model.parameters(), not a {type(params).__name__}."
@@ -190,13 +189,11 @@ class Optimizer:
                 )
             groups.append(ParamGroup({**copied(theirs), "params": ours["params"]}))
             self.check(groups[-1])
-        positions = [position for group in saved for position in group["params"]]
-        self._load_state(
-            state_dict["state"], dict(zip(self._parameters(), positions, strict=True)), groups
-        )
+        saved_order = [position for group in saved for position in group["params"]]
+        positions = dict(zip(self._parameters(), saved_order, strict=True))
+        self._load_state(state_dict["state"], positions, groups)
         for ours, group in zip(self.param_groups, groups, strict=True):
-            for key in group:
-                ours[key] = group[key]
+            ours.update(group)
 
     def _load_state(
         self, saved: Mapping[Any, Any], positions: dict[Tensor, Any], groups: list[ParamGroup]

@@ -170,10 +170,8 @@ class LRScheduler:
         twin, unbroken = copy.copy(self), self.base_lrs
         for t in range(self.last_epoch + 1):
             unbroken = twin._rates_after(t, unbroken)
-        rates = []
-        for lr, stepped, due, base in zip(
-            loaded, self.get_last_lr(), unbroken, self.base_lrs, strict=True
-        ):
+        rates, current = [], self.get_last_lr()
+        for lr, stepped, due, base in zip(loaded, current, unbroken, self.base_lrs, strict=True):
             behind = lr == base or math.isclose(stepped, due)
             rates.append(due if behind and not math.isclose(lr, due) else lr)
         self._set(rates)
