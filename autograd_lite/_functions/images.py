@@ -170,7 +170,7 @@ def max_pool2d(
 ) -> Any:
     """The largest value in each window. Among ties, the first gets the whole gradient.
 
-    With `return_indices`, also each winner's position in its image, as row * width + column.
+    With `return_indices`, also each maximum's position in its image, as row * width + column.
 
     >>> max_pool2d(np.arange(4.0).reshape(1, 2, 2, 1), 2).item()
     3.0
@@ -194,8 +194,8 @@ def max_pool2d(
     offsets = [
         i * window.dilation[0] * x.shape[2] + j * window.dilation[1] for i, j in window.taps()
     ]
-    winner = as_tensor(first_winner(padded.detach(), out.detach(), window)).astype(np.intp)
-    indices = as_tensor(offsets)[winner] + (rows[:, None] * x.shape[2] + columns)
+    argmax = as_tensor(first_winner(padded.detach(), out.detach(), window)).astype(np.intp)
+    indices = as_tensor(offsets)[argmax] + (rows[:, None] * x.shape[2] + columns)
     return in_layout(out, layout, given._layout), in_layout(indices, layout, given._layout)
 
 

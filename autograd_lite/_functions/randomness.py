@@ -41,7 +41,7 @@ def mixed(key: Tensor) -> Tensor:
     return key ^ (key >> 31)
 
 
-def _scrambled(bits: Value) -> Value:
+def _fmix32(bits: Value) -> Value:
     """MurmurHash3's 32-bit finaliser: every input bit affects every output bit."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
@@ -54,7 +54,7 @@ def _uniform(key: Value, shape: Shape) -> Value:
     # Each element's position, as row + column, so that no constant is as large as the result.
     columns = shape[-1] if shape else 1
     rows = np.arange(math.prod(shape[:-1]), dtype=word)[:, None] * np.uint32(columns)
-    bits = _scrambled(_scrambled((low + rows) + np.arange(columns, dtype=word)) ^ high)
+    bits = _fmix32(_fmix32((low + rows) + np.arange(columns, dtype=word)) ^ high)
     return (astype(bits >> 8, dtype=np.dtype(np.float32)) * 2.0**-24).reshape(shape)
 
 

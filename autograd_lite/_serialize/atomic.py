@@ -11,50 +11,50 @@ from typing import BinaryIO
 
 from filelock import FileLock
 
-_DRAFTS = f".{'[0-9a-f]' * 16}.partial"
+_TEMPORARY_FILES = f".{'[0-9a-f]' * 16}.partial"
 # Windows cannot open a folder, and some network file systems cannot sync one.
 _CANNOT_SYNC = errno.EACCES, errno.EINVAL, errno.ENOTSUP
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `target` if the block ends well."""
-    for earlier in target.parent.glob(_DRAFTS):  # first, since their space may be needed
-        with suppress(OSError), _lock(earlier) as held:
+    """A new file, which takes the place of `target` unless the block raises."""
+    for leftover in target.parent.glob(_TEMPORARY_FILES):  # first, since their space may be needed
+        with suppress(OSError), _lock(leftover) as held:
             if held:  # so its writer is dead
-                earlier.unlink()
-    draft = target.with_name(f".{secrets.token_hex(8)}.partial")
-    with _lock(draft):
+                leftover.unlink()
+    temporary = target.with_name(f".{secrets.token_hex(8)}.partial")
+    with _lock(temporary):
         try:
-            with draft.open("xb") as file:
+            with temporary.open("xb") as file:
                 if target.exists():
-                    shutil.copymode(target, draft)
+                    shutil.copymode(target, temporary)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
-    _sync_folder(target.parent)
+            temporary.unlink(missing_ok=True)
+    _fsync_folder(target.parent)
 
 
 @contextmanager
-def _lock(draft: Path) -> Iterator[bool]:
-    """Try for a draft's lock, which the system takes from a writer that dies."""
-    lock = FileLock(draft.with_suffix(".lock"))
+def _lock(temporary: Path) -> Iterator[bool]:
+    """Try to lock a temporary file. The OS releases the lock of a writer that dies."""
+    lock = FileLock(temporary.with_suffix(".lock"))
     with suppress(OSError):  # it is taken, or the file system has no locks
         lock.acquire(blocking=False)
     try:
         yield lock.is_locked
     finally:
         lock.release()
-        if not draft.exists():
+        if not temporary.exists():
             with suppress(OSError):
                 os.unlink(lock.lock_file)
 
 
-def _sync_folder(folder: Path) -> None:
-    """Make the rename outlast a power cut."""
+def _fsync_folder(folder: Path) -> None:
+    """Make the rename durable."""
     try:
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -38,7 +38,7 @@ def set_rng_state(state: Any) -> None:
     randomness.state.assign(state)
 
 
-def _described(
+def _encode(
     structure: Structure,
     leaves: Iterator[Any],
     path: tuple[Any, ...],
@@ -51,7 +51,7 @@ def _described(
     if kind is not None:
         steps = [_key(key, name) for key in keys] or range(len(children))
         pairs = zip(steps, children, strict=True)
-        items = [(key, _described(child, leaves, (*path, key), arrays)) for key, child in pairs]
+        items = [(key, _encode(child, leaves, (*path, key), arrays)) for key, child in pairs]
         values = [value for _, value in items]
         return {"dict": items} if kind is dict else {"tuple": values} if kind is tuple else values
     value = next(leaves)
@@ -75,16 +75,16 @@ def _key(key: Any, parent: str) -> int | str:
     return int(key) if isinstance(key, np.integer) else key
 
 
-def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     match node:
         case {"tensor": name}:
             return wrap(arrays[name])
         case {"dict": entries}:
-            return {key: _rebuild(value, arrays) for key, value in entries}
+            return {key: _decode(value, arrays) for key, value in entries}
         case {"tuple": items}:
-            return tuple(_rebuild(item, arrays) for item in items)
+            return tuple(_decode(item, arrays) for item in items)
         case list():
-            return [_rebuild(item, arrays) for item in node]
+            return [_decode(item, arrays) for item in node]
         case dict():
             raise ValueError(f"unknown entry {list(node)}")
     return node
@@ -114,7 +114,7 @@ def save(state: Mapping[Any, Any], path: str | os.PathLike[str]) -> None:
     arrays: dict[str, np.ndarray] = {}
     try:
         leaves, outline = flatten(state, plain=True)
-        structure = json.dumps(_described(outline, iter(leaves), (), arrays))
+        structure = json.dumps(_encode(outline, iter(leaves), (), arrays))
     except RecursionError:
         raise CheckpointError(
             f"save: the state contains itself, or is over {MAX_DEPTH} levels deep."
@@ -140,7 +140,7 @@ def load(path: str | os.PathLike[str]) -> dict[Any, Any]:
             f"version {VERSION}. Upgrade it."
         )
     try:
-        return dict(_rebuild(json.loads(metadata[_STRUCTURE_KEY]), arrays))
+        return dict(_decode(json.loads(metadata[_STRUCTURE_KEY]), arrays))
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise CheckpointError(
             f"{path} is damaged: its structure is unreadable ({error!r})."

@@ -33,7 +33,7 @@ def model_in(folder: Path) -> Path:
 
 
 def _visible(folder: Path, pattern: str) -> list[Path]:
-    """macOS leaves a hidden namesake beside each file that it copies."""
+    """macOS leaves a hidden `._name` file beside each file that it copies."""
     return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
 
 

@@ -53,13 +53,13 @@ def restore_tensors(
             continue
         value = state[key]
         array = value._array() if isinstance(value, Tensor) else as_array(value)
-        twin, earlier = found.setdefault(target, (key, array))
+        first_key, earlier = found.setdefault(target, (key, array))
         if array.shape != target.shape:
             problems.append(_shape_problem(key, array.shape, target.shape))
         elif not np.can_cast(array.dtype, target.dtype, "same_kind"):
             problems.append(f"{key}: saved as {array.dtype}, but needs {target.dtype}")
         elif earlier is not array and not np.array_equal(earlier, array, equal_nan=True):
-            problems.append(f"{key}: is tied to {twin}, but their saved values differ")
+            problems.append(f"{key}: is tied to {first_key}, but their saved values differ")
     missing = [key for key, x in targets.items() if x not in found and key not in optional]
     unexpected = [key for key in state if key not in targets]
     lines = _shortened(problems)

@@ -94,7 +94,7 @@ class DataLoader:
         self.drop_last, self.collate_fn = drop_last, collate_fn
         self.seed = 0 if seed is None and shard else seed
         self._passes = 0  # how many have begun
-        self._pass: list[int] | None = None  # [key of the order, batches given] during a pass
+        self._pass: list[int] | None = None  # [shuffle key, batches yielded] during a pass
         self._resuming = False
 
     def __len__(self) -> int:
@@ -126,19 +126,19 @@ class DataLoader:
             return self.collate_fn([self.dataset[i] for i in indices.tolist()])
         return _batch(self.dataset, indices)
 
-    def _identity(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         sizes = {"examples": len(self.dataset), "batch_size": self.batch_size}
         return {**sizes, "shuffle": bool(self.shuffle), "seed": self.seed}
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands, also in the middle of a pass."""
-        return {**self._identity(), "passes": self._passes, "pass": self._pass and [*self._pass]}
+        return {**self._settings(), "passes": self._passes, "pass": self._pass and [*self._pass]}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop go on where the saved one stood, or raise and change nothing."""
         if absent := [key for key in self.state_dict() if key not in state_dict]:
             raise CheckpointError(f"DataLoader: this is not a loader's state: it lacks {absent}.")
-        for key, value in self._identity().items():
+        for key, value in self._settings().items():
             if state_dict[key] != value:
                 raise CheckpointError(
                     f"DataLoader: saved with {key}={state_dict[key]}, not {value}."

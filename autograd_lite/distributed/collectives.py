@@ -13,7 +13,7 @@ from autograd_lite._compile.runtime import buffer_pool
 from autograd_lite._core import LINEAR, Op, Shape, Value
 from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._tensor.tensor import Tensor, as_tensor
-from autograd_lite.distributed.world import communicator, meet, rank, world_size
+from autograd_lite.distributed.world import communicator, rank, rendezvous, world_size
 
 
 def wire_type(dtype: np.dtype) -> np.dtype:
@@ -27,14 +27,14 @@ def _collective(
     rule: Callable[..., Value],
     out_shape: Callable[[Shape], Shape] = tuple,
 ) -> Op:
-    """`exchange(mine, out, **options)` fills a new array from a contiguous one."""
+    """`exchange(local, out, **options)` fills a new array from a contiguous one."""
 
     def forward(x: np.ndarray, **options: Any) -> np.ndarray:
-        meet(f"{name} of {x.dtype} {x.shape} {options or ''}")
-        mine = np.asarray(x, wire_type(x.dtype), order="C")
+        rendezvous(f"{name} of {x.dtype} {x.shape} {options or ''}")
+        local = np.asarray(x, wire_type(x.dtype), order="C")
         # Pooled, since the page faults of fresh memory cost more than the sum.
-        out = buffer_pool.empty(out_shape(x.shape), mine.dtype)
-        exchange(mine, out, **options)
+        out = buffer_pool.empty(out_shape(x.shape), local.dtype)
+        exchange(local, out, **options)
         return out.astype(x.dtype, copy=False)
 
     def infer(x: Value, **options: Any) -> tuple[Shape, np.dtype]:
@@ -43,14 +43,14 @@ def _collective(
     return Op(name, forward, LINEAR, [rule], infer=infer, effectful=True)
 
 
-def _send_from_root(mine: np.ndarray, out: np.ndarray, src: int) -> None:
-    out[...] = mine
+def _send_from_root(local: np.ndarray, out: np.ndarray, src: int) -> None:
+    out[...] = local
     communicator.Bcast(out, src)
 
 
-def _add_onto_root(mine: np.ndarray, out: np.ndarray, src: int) -> None:
+def _add_onto_root(local: np.ndarray, out: np.ndarray, src: int) -> None:
     out[...] = 0
-    communicator.Reduce(mine, out if rank() == src else None, root=src)
+    communicator.Reduce(local, out if rank() == src else None, root=src)
 
 
 _sum = _collective("all_reduce", communicator.Allreduce, lambda g: _sum(g))

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from autograd_lite._serialize import files
-from autograd_lite.distributed.world import communicator, meet, rank
+from autograd_lite.distributed.world import communicator, rank, rendezvous
 
 
 def _on_rank_zero(purpose: str, action: Callable[[], Any]) -> Any:
     """Every rank gets the result or the exception, so all of them take the same path afterwards."""
-    meet(purpose)
+    rendezvous(purpose)
     result = problem = None
     if rank() == 0:
         try:

@@ -12,7 +12,7 @@ from autograd_lite._tensor.grad_mode import enable_grad, no_grad
 from autograd_lite._tensor.tensor import Tensor, as_tensor
 from autograd_lite.data.loader import shard_rows
 from autograd_lite.distributed.collectives import all_reduce, broadcast, wire_type
-from autograd_lite.distributed.world import communicator, meet, rank, world_size
+from autograd_lite.distributed.world import communicator, rank, rendezvous, world_size
 from autograd_lite.errors import DistributedError, UnsupportedError
 from autograd_lite.optim.optimizer import Optimizer
 
@@ -41,10 +41,10 @@ class DistributedOptimizer(Optimizer):
         self.optimizer = optimizer
         self.defaults, self.state = optimizer.defaults, optimizer.state
         self.param_groups = optimizer.param_groups
-        self._start_alike()
+        self._sync_from_rank_zero()
 
-    def _start_alike(self) -> None:
-        meet("a new DistributedOptimizer or parameter group")
+    def _sync_from_rank_zero(self) -> None:
+        rendezvous("a new DistributedOptimizer or parameter group")
         ours, *others = communicator.allgather(list(self._description()))
         for other_rank, theirs in enumerate(others, 1):
             for first, other in zip_longest(ours, theirs, fillvalue="nothing more"):
@@ -92,7 +92,7 @@ class DistributedOptimizer(Optimizer):
         """
         loss = None if closure is None else enable_grad()(closure)()
         params = [p for p in self._parameters() if p.requires_grad or p.grad is not None]
-        idle = [param for param in params if param.grad is None]
+        unused = [param for param in params if param.grad is None]
         with no_grad():
             used: dict[Tensor, Tensor] = {}
             if world_size() > 1:
@@ -104,19 +104,19 @@ class DistributedOptimizer(Optimizer):
                         param.grad = None
             if before_update is not None:
                 before_update()
-            # A compiled step learns that only when it runs, so it updates, and then takes it back.
-            earlier = [(used[p], x, x.detach()) for p in used for x in self._with_state(p)]
+            # A compiled step knows which are unused only at run time: it updates, then rolls back.
+            backups = [(used[p], x, x.detach()) for p in used for x in self._with_state(p)]
             self.optimizer.step()
-            for anywhere, tensor, before in earlier:
-                tensor.assign(np.where(anywhere, tensor, before))
-        for param in idle:
+            for is_used, tensor, before in backups:
+                tensor.assign(np.where(is_used, tensor, before))
+        for param in unused:
             param.grad = None
         return loss
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Train more parameters, starting from rank 0's values."""
         self.optimizer.add_param_group(param_group)
-        self._start_alike()
+        self._sync_from_rank_zero()
 
     def state_dict(self) -> dict[str, Any]:
         """The wrapped optimizer's state, which is the same on every rank."""

@@ -1,7 +1,7 @@
 """The job's processes: who they are, how they share cores, and how they stay in step or end.
 
-MPI waits for ever if ranks disagree on what comes next. So every exchange, and the end of the
-script, begins with `meet`, which turns a disagreement into an error.
+MPI deadlocks if ranks disagree on what comes next. So every exchange, and the end of the
+script, begins with `rendezvous`, which turns a disagreement into an error.
 """
 
 import atexit
@@ -22,7 +22,7 @@ from autograd_lite.errors import DistributedError
 def _wait_for_all_ranks_to_start() -> tuple[Any, Any]:
     """mpi4py's MPI module, and a communicator of our own.
 
-    Some launchers never notice a rank that dies before it gets here, so the wait has a deadline.
+    Some launchers never notice a rank that dies before it gets here, so the wait has a timeout.
     """
     seconds = float(os.environ.get("AUTOGRAD_LITE_START_TIMEOUT", "120"))
     faulthandler.dump_traceback_later(seconds, exit=True, file=2)
@@ -61,10 +61,10 @@ def world_size() -> int:
     return _SIZE
 
 
-def meet(purpose: str) -> None:
+def rendezvous(purpose: str) -> None:
     """Wait for every rank, and raise on all of them unless they came for the same purpose."""
-    mark = zlib.crc32(purpose.encode())
-    extremes = np.array([mark, -mark], np.int64)
+    checksum = zlib.crc32(purpose.encode())
+    extremes = np.array([checksum, -checksum], np.int64)
     communicator.Allreduce(MPI.IN_PLACE, extremes, MPI.MAX)
     if extremes[0] != -extremes[1]:
         purposes = communicator.allgather(purpose)
@@ -90,7 +90,7 @@ def _on_exception(*exc_info: Any) -> None:
 def _on_exit(process: int) -> None:
     if os.getpid() == process and not MPI.Is_finalized():  # a forked child is not a rank
         try:
-            meet("the end of the script")
+            rendezvous("the end of the script")
         except DistributedError as error:
             _abort(f"{error}\n")
 

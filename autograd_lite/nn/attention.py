@@ -67,8 +67,8 @@ class MultiheadAttention(Module):
         thirds = [slice(i * self.embed_dim, (i + 1) * self.embed_dim) for i in range(3)]
         packed, bias = self.in_proj_weight, self.in_proj_bias
         if packed is not None and query is key is value:
-            together = F.linear(query, packed, bias)
-            return [together[..., third] for third in thirds]
+            qkv = F.linear(query, packed, bias)
+            return [qkv[..., third] for third in thirds]
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
         return [
             F.linear(
@@ -85,7 +85,7 @@ class MultiheadAttention(Module):
     def _bias(self, q: Tensor, k: Tensor, attn_mask: Any, key_padding_mask: Any) -> Value:
         (batch, heads, queries, _), keys, bias = q.shape, k.shape[2], None
         if attn_mask is not None:
-            bias = as_bias(attn_mask, q.dtype, blocks=True)
+            bias = as_bias(attn_mask, q.dtype, masked_value=True)
             if bias.shape not in [(queries, keys), (batch * heads, queries, keys)]:
                 raise ShapeError(
                     f"MultiheadAttention: attn_mask has shape {bias.shape}, but must be "
@@ -93,7 +93,7 @@ class MultiheadAttention(Module):
                 )
             bias = bias if bias.ndim == 2 else bias.reshape(batch, heads, queries, keys)
         if key_padding_mask is not None:
-            padding = as_bias(key_padding_mask, q.dtype, blocks=True)
+            padding = as_bias(key_padding_mask, q.dtype, masked_value=True)
             if (1, *padding.shape)[-2:] != (batch, keys) or padding.ndim > 2:
                 raise ShapeError(
                     f"MultiheadAttention: key_padding_mask has shape {padding.shape}, but must be "
@@ -130,9 +130,9 @@ class MultiheadAttention(Module):
         q, k, v = map(self._heads, self._project(query, key, value))
         bias = self._bias(q, k, attn_mask, key_padding_mask)
         causal = is_causal and attn_mask is None  # beside a mask, it is only PyTorch's hint
-        mixed, weights = attend(q, k, v, bias, causal, self.dropout if self.training else 0.0)
-        mixed = mixed.transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
-        out = self.out_proj(mixed.reshape(shapes[0]))
+        heads, weights = attend(q, k, v, bias, causal, self.dropout if self.training else 0.0)
+        heads = heads.transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
+        out = self.out_proj(heads.reshape(shapes[0]))
         if not need_weights:
             return out, None
         weights = weights.mean(axis=1) if average_attn_weights else weights

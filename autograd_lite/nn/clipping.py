@@ -45,8 +45,8 @@ def clip_grad_norm_(
     """
     if not norm_type > 0:
         raise ValueError(f"clip_grad_norm_: norm_type must be positive, not {norm_type}")
-    owners = _with_gradients("clip_grad_norm_", parameters)
-    grads = [widened(p.grad) for p in owners if p.size]
+    params = _with_gradients("clip_grad_norm_", parameters)
+    grads = [widened(p.grad) for p in params if p.size]
     if not grads:
         return Tensor(0.0)
     if norm_type == math.inf:
@@ -58,7 +58,7 @@ def clip_grad_norm_(
     if error_if_nonfinite:
         norm = require(norm, isfinite(norm), error=_not_finite)
     scale = minimum(max_norm / (norm + 1e-6), 1)
-    for parameter in owners:
+    for parameter in params:
         parameter.grad = parameter.grad * scale
     return norm
 

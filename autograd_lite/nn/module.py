@@ -172,20 +172,20 @@ class Module(HoldsLayout):
                 )
         return [(name, buffer) for name, buffer in found if buffer is not None]
 
-    def _tree(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
+    def _tree(self, prefix: str, ancestors: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
         """Every path to a module."""
-        if id(self) in above:
+        if id(self) in ancestors:
             raise UnsupportedError(
                 f"{prefix!r} refers back to the {type(self).__name__} that owns it. Modules must "
                 "form a tree: keep the reference as weakref.ref(owner)."
             )
         yield prefix, self
         for name, child in self._parts(Module):
-            yield from child._tree(_join(prefix, name), (*above, id(self)))
+            yield from child._tree(_join(prefix, name), (*ancestors, id(self)))
 
     def _children(self) -> list[tuple[str, Module]]:
         """The direct submodules, for callers that recurse and so must not meet a cycle."""
-        list(self._tree())
+        list(self._tree(""))
         return self._parts(Module)
 
     def _collect(
@@ -197,26 +197,26 @@ class Module(HoldsLayout):
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The direct submodules, with their names."""
-        return _once(self._children())
+        return _unique(self._children())
 
     def named_modules(
         self, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
         """This module and all below it, with their dotted paths."""
-        return _once(self._tree(prefix), remove_duplicate)
+        return _unique(self._tree(prefix), remove_duplicate)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Every parameter, with its dotted path. A tied one comes once."""
         found = self._collect(lambda module: module._parts(Parameter), prefix, recurse)
-        return _once(found, remove_duplicate)
+        return _unique(found, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Every buffer, with its dotted path."""
-        return _once(self._collect(Module._own_buffers, prefix, recurse), remove_duplicate)
+        return _unique(self._collect(Module._own_buffers, prefix, recurse), remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         """The direct submodules."""
@@ -236,7 +236,7 @@ class Module(HoldsLayout):
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path, such as "layer1.0"."""
-        for path, module in self._tree():
+        for path, module in self._tree(""):
             if path == target:
                 return module
         raise ValueError(f"{type(self).__name__} has no submodule {target!r}")
@@ -313,7 +313,7 @@ class Module(HoldsLayout):
         Tied weights need only one of their names. Unless `strict`, keys may be missing or extra.
         """
         optional = {
-            _join(path, name) for path, module in self._tree() for name in module._optional_state
+            _join(path, name) for path, module in self._tree("") for name in module._optional_state
         }
         targets = dict(self._collect(Module._own_state))
         return IncompatibleKeys(
@@ -345,7 +345,7 @@ def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def _once(named: Iterable[tuple[str, T]], distinct: bool = True) -> Iterator[tuple[str, T]]:
+def _unique(named: Iterable[tuple[str, T]], distinct: bool = True) -> Iterator[tuple[str, T]]:
     seen = set()
     for name, part in named:
         if id(part) not in seen or not distinct:
@@ -354,13 +354,13 @@ def _once(named: Iterable[tuple[str, T]], distinct: bool = True) -> Iterator[tup
 
 
 def _search(
-    entries: Iterable[tuple[Any, Any]], prefix: str, above: tuple[int, ...]
+    entries: Iterable[tuple[Any, Any]], prefix: str, ancestors: tuple[int, ...]
 ) -> Iterator[tuple[str, Module | Parameter]]:
     """The modules and parameters among `entries` and inside the containers among them."""
     for key, value in entries:
-        if isinstance(value, int | float | str | None) or id(value) in above:
+        if isinstance(value, int | float | str | None) or id(value) in ancestors:
             continue
-        name, inside = _join(prefix, str(key)), (*above, id(value))
+        name, inside = _join(prefix, str(key)), (*ancestors, id(value))
         if isinstance(value, Module | Parameter):
             yield name, value
         elif isinstance(value, Mapping):

@@ -63,7 +63,7 @@ class _Recurrence(Module):
             )
         return x
 
-    def _start(self, given: Any, shape: tuple[int, ...], dtype: np.dtype) -> State:
+    def _checked_state(self, given: Any, shape: tuple[int, ...], dtype: np.dtype) -> State:
         if given is None:
             return (Tensor(np.zeros(shape, dtype)),) * self._state_count
         paired = self._state_count == 2 and isinstance(given, tuple | list)
@@ -105,12 +105,12 @@ class _Layer(_Recurrence):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _sweep(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
+    def _run_direction(self, x: Tensor, state: State, suffix: str) -> tuple[Tensor, State]:
         w_ih, w_hh, b_ih, b_hh = self._weights(suffix)
-        driven = F.linear(x, w_ih, b_ih)  # one large product for all the steps
+        projected = F.linear(x, w_ih, b_ih)  # one matmul for all the steps
         outputs: list[Any] = [None] * len(x)
         for t in range(len(x))[:: -1 if suffix.endswith("reverse") else 1]:
-            state = self._step(driven[t], F.linear(state[0], w_hh, b_hh), state)
+            state = self._step(projected[t], F.linear(state[0], w_hh, b_hh), state)
             outputs[t] = state[0]
         return as_tensor(np.stack(outputs)), state
 
@@ -124,14 +124,15 @@ class _Layer(_Recurrence):
         x = self._input(input, (2, 3))
         swap = self.batch_first and x.ndim == 3
         x = x.swapaxes(0, 1) if swap else x
-        sweeps = self.num_layers * (1 + self.bidirectional)
-        start = self._start(hx, (sweeps, *x.shape[1:-1], self.hidden_size), x.dtype)
+        runs = self.num_layers * (1 + self.bidirectional)
+        start = self._checked_state(hx, (runs, *x.shape[1:-1], self.hidden_size), x.dtype)
         ends: list[State] = []
         for layer in range(self.num_layers):
             x = F.dropout(x, self.dropout, self.training) if layer else x
             outputs = []
             for suffix in self._suffixes(layer):
-                output, end = self._sweep(x, tuple(part[len(ends)] for part in start), suffix)
+                state = tuple(part[len(ends)] for part in start)
+                output, end = self._run_direction(x, state, suffix)
                 outputs.append(output)
                 ends.append(end)
             x = as_tensor(np.concatenate(outputs, axis=-1)) if self.bidirectional else outputs[0]
@@ -155,16 +156,16 @@ class _Cell(_Recurrence):
     def forward(self, input: Any, hx: Any = None) -> Any:
         """The next state, (m, hidden_size) or a pair of those, for an input (m, input_size)."""
         x = self._input(input, (1, 2))
-        state = self._start(hx, (*x.shape[:-1], self.hidden_size), x.dtype)
+        state = self._checked_state(hx, (*x.shape[:-1], self.hidden_size), x.dtype)
         w_ih, w_hh, b_ih, b_hh = self._weights("")
         state = self._step(F.linear(x, w_ih, b_ih), F.linear(state[0], w_hh, b_hh), state)
         return state if self._state_count == 2 else state[0]
 
 
-class _Elman(_Recurrence):
+class _ElmanStep(_Recurrence):
     _gate_count = 1
 
-    def _choose(self, nonlinearity: str) -> None:
+    def _set_nonlinearity(self, nonlinearity: str) -> None:
         if nonlinearity not in ("tanh", "relu"):
             raise ValueError(f'nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
         self.nonlinearity = nonlinearity
@@ -173,26 +174,26 @@ class _Elman(_Recurrence):
         return (F.tanh(x + h) if self.nonlinearity == "tanh" else F.relu(x + h),)
 
 
-class _Gated(_Recurrence):
+class _GRUStep(_Recurrence):
     _gate_count = 3
 
     def _step(self, x: Tensor, h: Tensor, state: State) -> State:
         split = 2 * self.hidden_size
-        reset, keep = _gates(F.sigmoid(x[..., :split] + h[..., :split]), 2)
+        reset, update = _gates(F.sigmoid(x[..., :split] + h[..., :split]), 2)
         new = F.tanh(x[..., split:] + reset * h[..., split:])
-        return (new + keep * (state[0] - new),)
+        return (new + update * (state[0] - new),)
 
 
-class _LongShortTerm(_Recurrence):
+class _LSTMStep(_Recurrence):
     _gate_count, _state_count = 4, 2
 
     def _step(self, x: Tensor, h: Tensor, state: State) -> State:
-        write, keep, new, read = _gates(x + h, 4)
-        c = F.sigmoid(keep) * state[1] + F.sigmoid(write) * F.tanh(new)
-        return F.sigmoid(read) * F.tanh(c), c
+        i, f, g, o = _gates(x + h, 4)  # the input, forget, cell and output gates
+        c = F.sigmoid(f) * state[1] + F.sigmoid(i) * F.tanh(g)
+        return F.sigmoid(o) * F.tanh(c), c
 
 
-class RNN(_Elman, _Layer):
+class RNN(_ElmanStep, _Layer):
     """h = tanh(W_ih x + b_ih + W_hh h + b_hh) at every step of a sequence.
 
     >>> output, h = RNN(3, 4)(np.ones((5, 2, 3)))
@@ -215,10 +216,10 @@ class RNN(_Elman, _Layer):
     ) -> None:
         settings = num_layers, bias, batch_first, dropout, bidirectional
         _Layer.__init__(self, input_size, hidden_size, *settings, dtype=dtype)
-        self._choose(nonlinearity)
+        self._set_nonlinearity(nonlinearity)
 
 
-class GRU(_Gated, _Layer):
+class GRU(_GRUStep, _Layer):
     """A gated recurrent unit over a sequence.
 
     >>> GRU(3, 4, bidirectional=True)(np.ones((5, 2, 3)))[0].shape
@@ -226,7 +227,7 @@ class GRU(_Gated, _Layer):
     """
 
 
-class LSTM(_LongShortTerm, _Layer):
+class LSTM(_LSTMStep, _Layer):
     """A long short-term memory over a sequence.
 
     >>> output, (h, c) = LSTM(3, 4, num_layers=2)(np.ones((5, 2, 3)))
@@ -235,7 +236,7 @@ class LSTM(_LongShortTerm, _Layer):
     """
 
 
-class RNNCell(_Elman, _Cell):
+class RNNCell(_ElmanStep, _Cell):
     """One step of `RNN`."""
 
     def __init__(
@@ -248,12 +249,12 @@ class RNNCell(_Elman, _Cell):
         dtype: DTypeLike | None = None,
     ) -> None:
         _Cell.__init__(self, input_size, hidden_size, bias, dtype=dtype)
-        self._choose(nonlinearity)
+        self._set_nonlinearity(nonlinearity)
 
 
-class GRUCell(_Gated, _Cell):
+class GRUCell(_GRUStep, _Cell):
     """One step of `GRU`."""
 
 
-class LSTMCell(_LongShortTerm, _Cell):
+class LSTMCell(_LSTMStep, _Cell):
     """One step of `LSTM`."""

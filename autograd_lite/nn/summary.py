@@ -74,24 +74,24 @@ def summary(model: Module, *inputs: Any, **keywords: Any) -> Summary:
     rows: list[Row] = []
     running: list[Row] = []
 
-    def watched(name: str, module: Module) -> Callable[..., Any]:
+    def hooked(name: str, module: Module) -> Callable[..., Any]:
         forward, count = module.forward, sum(p.size for p in module.parameters())
 
-        def watcher(*args: Any, **kwargs: Any) -> Any:
+        def hook(*args: Any, **kwargs: Any) -> Any:
             rows.append(Row(name, type(module).__name__, len(running), count))
             running.append(rows[-1])
             out = forward(*args, **kwargs)
             running.pop().shape = _shapes(out)
             return out
 
-        return watcher
+        return hook
 
-    # The watchers go in as attributes for this one call, so that other calls pay nothing.
+    # The hooks go in as attributes for this one call, so that other calls pay nothing.
     modules = [(name, module, dict(vars(module))) for name, module in model.named_modules()]
     random_state = randomness.state.detach()
     try:
         for name, module, _ in modules:
-            vars(module).update(forward=watched(name, module), training=False)
+            vars(module).update(forward=hooked(name, module), training=False)
         with no_grad():
             model(*inputs, **keywords)
     finally:

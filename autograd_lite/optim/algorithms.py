@@ -16,7 +16,7 @@ _NUMPY = (np.generic, np.ndarray)  # as settings, these would widen float32 arit
 Values = tuple[Value, ...]
 
 
-def _descent(p: Value, g: Value, weight_decay: Value, decay: bool, maximize: bool) -> Value:
+def _effective_grad(p: Value, g: Value, weight_decay: Value, decay: bool, maximize: bool) -> Value:
     """The gradient of what is being minimised, with the L2 penalty."""
     g = -g if maximize else g
     return g + weight_decay * p if decay else g
@@ -40,12 +40,12 @@ def _sgd(
     nesterov: bool,
     damped: bool,
 ) -> Values:
-    g, lr = _descent(p, g, weight_decay, decay, maximize), _like(p, lr)
+    g, lr = _effective_grad(p, g, weight_decay, decay, maximize), _like(p, lr)
     if not state:
         return (p - lr * g,)
     step, velocity = state
-    push = g * _like(p, where(step == 0, 1.0, 1.0 - dampening)) if damped else g
-    velocity = momentum * velocity + push
+    increment = g * _like(p, where(step == 0, 1.0, 1.0 - dampening)) if damped else g
+    velocity = momentum * velocity + increment
     return p - lr * (g + momentum * velocity if nesterov else velocity), step + 1, velocity
 
 
@@ -60,22 +60,22 @@ def _adam(
     step: Value,
     mean: Value,
     square: Value,
-    *peak: Value,
+    *max_square: Value,
     decay: bool,
     maximize: bool,
     decoupled: bool,
 ) -> Values:
-    g = _descent(p, g, weight_decay, decay and not decoupled, maximize)
+    g = _effective_grad(p, g, weight_decay, decay and not decoupled, maximize)
     mean = beta1 * mean + (1 - beta1) * g
     square = beta2 * square + (1 - beta2) * g * g
-    peak = tuple(maximum(earlier, square) for earlier in peak)
+    max_square = tuple(maximum(old, square) for old in max_square)  # AMSGrad
     # Both bias corrections are moved into two scalars, which need float64 when beta is near 1.
     count = astype(step + 1, dtype=np.dtype(np.float64))
     root = sqrt(1 - beta2**count)
-    rate, floor = _like(p, lr * root / (1 - beta1**count)), _like(p, eps * root)
+    step_size, scaled_eps = _like(p, lr * root / (1 - beta1**count)), _like(p, eps * root)
     p = p * _like(p, 1 - lr * weight_decay) if decay and decoupled else p
-    p = p - rate * mean / (sqrt(peak[0] if peak else square) + floor)
-    return p, step + 1, mean, square, *peak
+    p = p - step_size * mean / (sqrt(max_square[0] if max_square else square) + scaled_eps)
+    return p, step + 1, mean, square, *max_square
 
 
 def _rmsprop(
@@ -93,14 +93,14 @@ def _rmsprop(
     maximize: bool,
     centered: bool,
 ) -> Values:
-    g, lr = _descent(p, g, weight_decay, decay, maximize), _like(p, lr)
+    g, lr = _effective_grad(p, g, weight_decay, decay, maximize), _like(p, lr)
     square = alpha * square + (1 - alpha) * g * g
     mean = [alpha * rest[0] + (1 - alpha) * g] if centered else []
-    # The variance of a steady gradient is a difference of near equals, and may round below 0.
-    spread = maximum(square - mean[0] * mean[0], 0.0) if centered else square
-    move = g / (sqrt(spread) + eps)
-    velocity = [momentum * earlier + move for earlier in rest[centered:]]
-    return p - lr * (velocity[0] if velocity else move), step + 1, square, *mean, *velocity
+    # The variance of a steady gradient may round below 0, through cancellation.
+    variance = maximum(square - mean[0] * mean[0], 0.0) if centered else square
+    direction = g / (sqrt(variance) + eps)
+    velocity = [momentum * old + direction for old in rest[centered:]]
+    return p - lr * (velocity[0] if velocity else direction), step + 1, square, *mean, *velocity
 
 
 _sgd_update = Op("sgd", _sgd, composite=True, multiple=True)
@@ -118,12 +118,12 @@ class _Fused(Optimizer):
                     f"{type(self).__name__}: {name} must be at least 0, not {group[name]}"
                 )
 
-    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
+    def _op_and_settings(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         """The operation, its settings after the rate and the weight decay, and its flags."""
         raise NotImplementedError
 
     def updater(self, group: ParamGroup) -> Callable[[Tensor, Tensor], None]:
-        op, more, flags = self._recipe(group)
+        op, more, flags = self._op_and_settings(group)
         given, names = (group["lr"], group["weight_decay"], *more), self.state_names(group)
         settings = [x.item() if isinstance(x, _NUMPY) else x for x in given]
         flags["decay"], flags["maximize"] = is_on(settings[1]), bool(group["maximize"])
@@ -137,13 +137,13 @@ class _Fused(Optimizer):
                     "the real and imaginary parts as two parameters."
                 )
             try:
-                kept = [*map(self.state[p].__getitem__, names)] if names else []
+                state = [*map(self.state[p].__getitem__, names)] if names else []
             except KeyError:  # a setting such as `momentum` has been switched on
-                self.state[p] = self._blank_state(p, group) | self.state[p]
-                kept = [self.state[p][name] for name in names]
+                self.state[p] = self._fresh_state(p, group) | self.state[p]
+                state = [self.state[p][name] for name in names]
             wide = state_dtype(dtype)
             operands = (p, g) if wide is dtype else (cast(p, wide), cast(g, wide))
-            update_with(op, (*operands, *settings, *kept), flags, (p, *kept))
+            update_with(op, (*operands, *settings, *state), flags, (p, *state))
 
         return update
 
@@ -181,14 +181,14 @@ class SGD(_Fused):
     def state_names(self, group: ParamGroup) -> tuple[str, ...]:
         return ("momentum_buffer",) * is_on(group["momentum"])
 
-    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
+    def _op_and_settings(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         settings = group["momentum"], group["dampening"]
         flags = {"nesterov": bool(group["nesterov"]), "damped": is_on(group["dampening"])}
         return _sgd_update, settings, flags
 
     def state_dict(self) -> dict[str, Any]:
         saved = super().state_dict()
-        # PyTorch's keeps no count. A buffer in use tells that it began, but a subclass may count.
+        # PyTorch's SGD saves no step count: the buffer shows that it began. A subclass may need it.
         for group in saved["param_groups"] if type(self) is SGD else ():
             for position in group["params"] if is_on(group["momentum"]) else ():
                 saved["state"].get(position, {}).pop("step", None)
@@ -230,7 +230,7 @@ class Adam(_Fused):
     def state_names(self, group: ParamGroup) -> tuple[str, ...]:
         return ("exp_avg", "exp_avg_sq") + ("max_exp_avg_sq",) * bool(group["amsgrad"])
 
-    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
+    def _op_and_settings(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         settings = *group["betas"], group["eps"]
         return _adam_update, settings, {"decoupled": bool(group["decoupled_weight_decay"])}
 
@@ -281,6 +281,6 @@ class RMSprop(_Fused):
         mean = ("grad_avg",) * bool(group["centered"])
         return ("square_avg", *mean) + ("momentum_buffer",) * is_on(group["momentum"])
 
-    def _recipe(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
+    def _op_and_settings(self, group: ParamGroup) -> tuple[Op, Values, dict[str, bool]]:
         settings = group["momentum"], group["alpha"], group["eps"]
         return _rmsprop_update, settings, {"centered": bool(group["centered"])}

@@ -157,8 +157,8 @@ class LambdaLR(LRScheduler):
         factor = self.lr_lambda if callable(self.lr_lambda) else self.lr_lambda[group]
         return self.base_lrs[group] * factor(t)
 
-    def _take_back_step(self, loaded: list[float]) -> None:
-        """Its rates do not depend on those before, so there is nothing to take back."""
+    def _undo_initial_step(self, loaded: list[float]) -> None:
+        """Its rates do not depend on those before, so there is nothing to undo."""
 
 
 class SequentialLR(LRScheduler):
@@ -206,7 +206,7 @@ class SequentialLR(LRScheduler):
         super().step()
 
     def _candidates(self, t: Value) -> list[tuple[int, LRScheduler]]:
-        """The schedule that is in force, with its start. In a compiled step that may be any."""
+        """The schedule that is active, with its start. In a compiled step that may be any."""
         stages = list(zip(self.starts, self.schedulers, strict=True))
         return stages if isinstance(t, Tensor) else [stages[bisect(self.starts, t) - 1]]
 

@@ -122,10 +122,10 @@ class Optimizer:
         self.check(group)
         self.param_groups.append(group)
         if self.state_names(group):  # made now, since a compiled step cannot add to a dict
-            self.state.update({param: self._blank_state(param, group) for param in group["params"]})
+            self.state.update({param: self._fresh_state(param, group) for param in group["params"]})
 
-    def _blank_state(self, param: Tensor, group: ParamGroup) -> State:
-        # The system gives np.zeros memory only when it is first written.
+    def _fresh_state(self, param: Tensor, group: ParamGroup) -> State:
+        # np.zeros is allocated lazily, so state that is never written costs no memory.
         dtype = state_dtype(param.dtype)
         state = {name: wrap(np.zeros(param.shape, dtype)) for name in self.state_names(group)}
         return {"step": Tensor(0, dtype=np.float32), **state} if state else {}
@@ -152,17 +152,17 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state as they are now, with parameters known by their positions."""
         positions = {param: position for position, param in enumerate(self._parameters())}
-        idle = {
+        unused = {
             param
             for group in self.param_groups
             for param in group["params"]
-            if _is_blank(self.state.get(param, {}), self.state_names(group))
+            if _is_fresh(self.state.get(param, {}), self.state_names(group))
         }
         return {
             "state": {
                 positions.get(key, key): copied(state, writable=False)  # a key may also be a name
                 for key, state in self.state.items()
-                if key not in idle
+                if key not in unused
             },
             "param_groups": [
                 copied({**group, "params": [positions[param] for param in group["params"]]})
@@ -199,7 +199,7 @@ class Optimizer:
         self, saved: Mapping[Any, Any], positions: dict[Tensor, Any], groups: list[ParamGroup]
     ) -> None:
         """Check the entries that `state_names` declares, and take any others as they are."""
-        declared = {p: self._blank_state(p, group) for group in groups for p in group["params"]}
+        declared = {p: self._fresh_state(p, group) for group in groups for p in group["params"]}
         targets: State = {}
         values: State = {}
         for param, position in positions.items():
@@ -235,7 +235,7 @@ class Optimizer:
         return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
 
 
-def _is_blank(state: State, names: Sequence[str]) -> bool:
+def _is_fresh(state: State, names: Sequence[str]) -> bool:
     """Whether a parameter's state is still as it was made, so that there is nothing to save."""
     made = {"step", *names} if names else set()
     return state.keys() <= made and not any(np.any(value) for value in state.values())

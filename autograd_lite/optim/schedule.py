@@ -101,7 +101,7 @@ class LRScheduler:
         loaded = self.get_last_lr()
         self.step()
         if last_epoch != -1:
-            self._take_back_step(loaded)
+            self._undo_initial_step(loaded)
 
     @cached_property
     def _count(self) -> Tensor:  # a subclass may set `last_epoch` before it calls `__init__`
@@ -159,21 +159,22 @@ class LRScheduler:
         finally:
             self._set(present)
 
-    def _take_back_step(self, loaded: list[float]) -> None:
-        """Take back the constructor's step where the optimizer's rates had made it already.
+    def _undo_initial_step(self, loaded: list[float]) -> None:
+        """On resuming, undo the constructor's step if the `loaded` rates already include it.
 
-        An unbroken run tells where they stand. A rate that is not on its path was also changed by
-        another schedule or by hand, and stays.
+        Replaying the schedule from step 0 gives the expected rates. A rate that is off that curve
+        was also changed by another schedule or by hand, and stays.
         """
         if not self._overrides("rate") and not self._overrides("get_lr"):
             return  # its own `step` is all that there is to go by
-        twin, unbroken = copy.copy(self), self.base_lrs
+        clone, replayed = copy.copy(self), self.base_lrs
         for t in range(self.last_epoch + 1):
-            unbroken = twin._rates_after(t, unbroken)
-        rates, current = [], self.get_last_lr()
-        for lr, stepped, due, base in zip(loaded, current, unbroken, self.base_lrs, strict=True):
-            behind = lr == base or math.isclose(stepped, due)
-            rates.append(due if behind and not math.isclose(lr, due) else lr)
+            replayed = clone._rates_after(t, replayed)
+        rates = []
+        groups = zip(loaded, self.get_last_lr(), replayed, self.base_lrs, strict=True)
+        for lr, stepped, expected, base in groups:
+            behind = lr == base or math.isclose(stepped, expected)
+            rates.append(expected if behind and not math.isclose(lr, expected) else lr)
         self._set(rates)
 
     def _is_built_in(self) -> bool:
@@ -199,12 +200,12 @@ class LRScheduler:
             raise CheckpointError(f"{name}: the state has {saved} parameter groups, not {groups}.")
         before = LRScheduler.state_dict(self)
         try:
-            self._take_over(state_dict)
+            self._apply_saved(state_dict)
         except CheckpointError:  # an attribute does not fit
-            self._take_over(before)
+            self._apply_saved(before)
             raise
 
-    def _take_over(self, state: Mapping[str, Any]) -> None:
+    def _apply_saved(self, state: Mapping[str, Any]) -> None:
         for name, value in state.items():
             if self._saves(name):
                 vars(self)[name] = _restored(vars(self).get(name), value)
@@ -240,10 +241,10 @@ def _restored(present: Any, saved: Any) -> Any:
         present.load_state_dict(saved or {})
         return present
     if isinstance(present, dict) and isinstance(saved, dict):
-        twin = copy.copy(present)  # it may be a Counter or a defaultdict
-        twin.clear()
-        twin.update({key: _restored(present.get(key), item) for key, item in saved.items()})
-        return twin
+        clone = copy.copy(present)  # it may be a Counter or a defaultdict
+        clone.clear()
+        clone.update({key: _restored(present.get(key), item) for key, item in saved.items()})
+        return clone
     if isinstance(present, list | tuple) and isinstance(saved, list | tuple):
         if len(present) == len(saved):
             return getattr(present, "_make", type(present))(map(_restored, present, saved))

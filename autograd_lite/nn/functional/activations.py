@@ -12,12 +12,12 @@ from autograd_lite._ops import elementwise, layers
 from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import ShapeError
-from autograd_lite.nn.functional.dense import written_back
+from autograd_lite.nn.functional.dense import maybe_inplace
 
 
 def relu(input: Any, inplace: bool = False) -> Tensor:
     """max(x, 0)."""
-    return written_back(input, activations.relu(input), inplace)
+    return maybe_inplace(input, activations.relu(input), inplace)
 
 
 def sigmoid(input: Any) -> Tensor:
@@ -39,14 +39,14 @@ def gelu(input: Any, approximate: str = "none") -> Tensor:
 
 def leaky_relu(input: Any, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x where it is positive, and negative_slope * x elsewhere."""
-    return written_back(input, layers.leaky_relu(as_floating(input), negative_slope), inplace)
+    return maybe_inplace(input, layers.leaky_relu(as_floating(input), negative_slope), inplace)
 
 
 def hardtanh(
     input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """x clipped to a range, with gradient 0 at the range's ends."""
-    return written_back(input, layers.hardtanh(as_floating(input), min_val, max_val), inplace)
+    return maybe_inplace(input, layers.hardtanh(as_floating(input), min_val, max_val), inplace)
 
 
 @scoped
@@ -58,32 +58,32 @@ def relu6(input: Any, inplace: bool = False) -> Tensor:
 @scoped
 def hardsigmoid(input: Any, inplace: bool = False) -> Tensor:
     """relu6(x + 3) / 6."""
-    return written_back(input, relu6(as_floating(input) + 3) / 6, inplace)
+    return maybe_inplace(input, relu6(as_floating(input) + 3) / 6, inplace)
 
 
 @scoped
 def hardswish(input: Any, inplace: bool = False) -> Tensor:
     """x * hardsigmoid(x)."""
     x = as_floating(input)
-    return written_back(input, x * hardsigmoid(x), inplace)
+    return maybe_inplace(input, x * hardsigmoid(x), inplace)
 
 
 def elu(input: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
-    return written_back(input, layers.elu(as_floating(input), alpha), inplace)
+    return maybe_inplace(input, layers.elu(as_floating(input), alpha), inplace)
 
 
 @scoped
 def selu(input: Any, inplace: bool = False) -> Tensor:
     """The scaled ELU that keeps mean 0 and variance 1."""
-    return written_back(input, 1.0507009873554805 * elu(input, 1.6732632423543772), inplace)
+    return maybe_inplace(input, 1.0507009873554805 * elu(input, 1.6732632423543772), inplace)
 
 
 @scoped
 def silu(input: Any, inplace: bool = False) -> Tensor:
     """x * sigmoid(x)."""
     x = as_floating(input)
-    return written_back(input, x * elementwise.sigmoid(x), inplace)
+    return maybe_inplace(input, x * elementwise.sigmoid(x), inplace)
 
 
 def logsigmoid(input: Any) -> Tensor:
@@ -100,7 +100,7 @@ def softplus(input: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
 def mish(input: Any, inplace: bool = False) -> Tensor:
     """x * tanh(softplus(x))."""
     x = as_floating(input)
-    return written_back(input, x * elementwise.tanh(softplus(x)), inplace)
+    return maybe_inplace(input, x * elementwise.tanh(softplus(x)), inplace)
 
 
 def _axis(name: str, x: Tensor, dim: int | None) -> int:

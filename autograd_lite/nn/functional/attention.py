@@ -16,8 +16,8 @@ from autograd_lite.errors import ShapeError, UnsupportedError
 from autograd_lite.nn.functional.dense import broadcasts_to, dropout
 
 
-def as_bias(mask: Any, dtype: np.dtype, blocks: bool) -> Value:
-    """A mask as what to add to the scores. `blocks` is the boolean that hides a key."""
+def as_bias(mask: Any, dtype: np.dtype, masked_value: bool) -> Value:
+    """A mask as an additive bias on the scores. `masked_value` is the boolean that hides a key."""
     mask = as_value(mask)
     if is_float(mask):
         return cast(mask, dtype)
@@ -26,14 +26,14 @@ def as_bias(mask: Any, dtype: np.dtype, blocks: bool) -> Value:
             f"an attention mask is boolean, or floats to add to the scores, not {mask.dtype}. "
             "For a mask of 0 and 1, pass mask == 1 or mask == 0."
         )
-    return where(mask if blocks else ~mask, dtype.type(-np.inf), dtype.type(0))
+    return where(mask if masked_value else ~mask, dtype.type(-np.inf), dtype.type(0))
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    """The mixed values and the weights. float16 is mixed in float32."""
+    """The output and the attention weights. float16 is computed in float32."""
     weights, dtype = _weights(widened(q), widened(k), *options), dtype_of(q, k, v)
-    mixed = weights @ widened(v)
-    return (cast(mixed, dtype), cast(weights, dtype)) if dtype == np.float16 else (mixed, weights)
+    out = weights @ widened(v)
+    return (cast(out, dtype), cast(weights, dtype)) if dtype == np.float16 else (out, weights)
 
 
 def _weights(
@@ -48,12 +48,13 @@ def _weights(
         )
     causal = None
     if is_causal:
-        causal = as_bias(np.tri(*scores.shape[-2:], dtype=bool), scores.dtype, blocks=False)
+        causal = as_bias(np.tri(*scores.shape[-2:], dtype=bool), scores.dtype, masked_value=False)
     if bias is None:
         return dropout(softmax(scores if causal is None else scores + causal), dropout_p)
     bias = bias if causal is None else bias + causal
-    blind = (bias == -np.inf).all(axis=-1, keepdims=True)
-    return dropout(where(blind, 0, softmax(scores + where(blind, 0, bias))), dropout_p)
+    fully_masked = (bias == -np.inf).all(axis=-1, keepdims=True)
+    weights = softmax(scores + where(fully_masked, 0, bias))  # a row of only -inf would give NaN
+    return dropout(where(fully_masked, 0, weights), dropout_p)
 
 
 @scoped
@@ -77,7 +78,7 @@ def scaled_dot_product_attention(
         attn_mask: Broadcasts to (..., L, S): True where a query may look, or floats to add.
         is_causal: Query i sees only the keys up to i.
         scale: 1 / sqrt(E) by default.
-        enable_gqa: Each head (axis -3) of `key` and `value` serves a run of the query's heads.
+        enable_gqa: Each head (axis -3) of `key` and `value` serves a group of the query's heads.
 
     >>> x = np.ones((2, 4, 5, 8))
     >>> scaled_dot_product_attention(x, x, x, is_causal=True).shape
@@ -96,6 +97,6 @@ def scaled_dot_product_attention(
                 f"{v.shape} must divide those of query {q.shape}."
             )
         k, v = (x.repeat(q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
-    bias = None if attn_mask is None else as_bias(attn_mask, q.dtype, blocks=False)
+    bias = None if attn_mask is None else as_bias(attn_mask, q.dtype, masked_value=False)
     factor = scale if isinstance(scale, Tensor | None) else float(scale)
     return attend(q, k, v, bias, is_causal, dropout_p, factor)[0]

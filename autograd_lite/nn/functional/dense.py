@@ -50,8 +50,10 @@ class _OutOfRange(NamedTuple):
         )
 
 
-def checked_indices(name: str, noun: str, given: Any, count: int, also: int | None = None) -> Value:
-    """Integers that lie in range(count) or equal `also`, or an error when they are computed."""
+def checked_indices(
+    name: str, noun: str, given: Any, count: int, ignored: int | None = None
+) -> Value:
+    """Integers that lie in range(count) or equal `ignored`, or an error when they are computed."""
     indices = as_value(given)
     if not is_integer(indices):
         raise UnsupportedError(
@@ -59,7 +61,7 @@ def checked_indices(name: str, noun: str, given: Any, count: int, also: int | No
         )
     indices = indices if indices.dtype == np.int64 else indices.astype(np.int64)
     ok = (indices >= 0) & (indices < count)
-    ok = ok if also is None else ok | (indices == also)
+    ok = ok if ignored is None else ok | (indices == ignored)
     return require(indices, ok, error=_OutOfRange(name, noun, count))
 
 
@@ -102,7 +104,7 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(size in (1, full) for size, full in sizes)
 
 
-def written_back(input: Any, result: Tensor, inplace: bool) -> Tensor:
+def maybe_inplace(input: Any, result: Tensor, inplace: bool) -> Tensor:
     """`result`, which with `inplace` also becomes the value of `input`."""
     if (
         not inplace
@@ -128,7 +130,7 @@ def drop(input: Any, p: Any, training: bool, inplace: bool, shape: Shape | None 
     if not isinstance(p, Tensor):
         p = float(p)
         if training and p == 1:
-            return written_back(input, x * 0, inplace)
+            return maybe_inplace(input, x * 0, inplace)
         training = training and p > 0
     if not training:
         return x
@@ -136,7 +138,7 @@ def drop(input: Any, p: Any, training: bool, inplace: bool, shape: Shape | None 
         draws = uniform((x.shape[0], *x.shape[2:], x.shape[1])).transpose(0, 3, 1, 2)
     else:
         draws = uniform(shape or x.shape)
-    return written_back(input, where(draws >= p, x * (1 / (1 - p)), 0), inplace)
+    return maybe_inplace(input, where(draws >= p, x * (1 / (1 - p)), 0), inplace)
 
 
 @scoped

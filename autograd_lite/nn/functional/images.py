@@ -69,8 +69,9 @@ def as_single(value: Any) -> Any:
     return value[0] if isinstance(value, tuple | list) and len(value) == 1 else value
 
 
-def _along_row(value: Any, down: int) -> Any:
-    return value if isinstance(value, str | None) else (down, as_single(value))
+def _along_row(value: Any, vertical: int) -> Any:
+    """A 1-D option as the (vertical, horizontal) pair for `_as_row`'s images."""
+    return value if isinstance(value, str | None) else (vertical, as_single(value))
 
 
 @scoped
@@ -233,12 +234,12 @@ def avg_pool1d(
 
 
 def _bin_means(x: Value, axis: int, bins: int) -> Value:
-    """Means over `bins` even stretches of an axis, which overlap if they do not divide it."""
+    """Means over `bins` evenly spaced ranges of an axis, which overlap if they do not divide it."""
     n = x.shape[axis]
     if n % bins == 0:
         return x.reshape(*x.shape[:axis], bins, n // bins, *x.shape[axis + 1 :]).mean(axis + 1)
-    stretches = [slice(i * n // bins, -(-(i + 1) * n // bins)) for i in range(bins)]
-    return np.stack([x[(slice(None),) * axis + (part,)].mean(axis) for part in stretches], axis)
+    ranges = [slice(i * n // bins, -(-(i + 1) * n // bins)) for i in range(bins)]
+    return np.stack([x[(slice(None),) * axis + (part,)].mean(axis) for part in ranges], axis)
 
 
 @scoped

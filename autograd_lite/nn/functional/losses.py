@@ -149,10 +149,10 @@ def cross_entropy(
     if weights is None and not smoothed and reduction == "mean":  # the usual case, in one node
         return layers.labelled_mean(losses, labels)
     losses, count = _weighted(losses, labels, weights)
-    if smoothed:
-        spread = -log_softmax(x) if weights is None else log_softmax(x) * -weights
-        spread = where(labels >= 0, spread.sum(axis=-1), 0)
-        losses = losses * (1 - label_smoothing) + spread * (label_smoothing / classes)
+    if smoothed:  # mix in the loss against a uniform target
+        uniform = -log_softmax(x) if weights is None else log_softmax(x) * -weights
+        uniform = where(labels >= 0, uniform.sum(axis=-1), 0)
+        losses = losses * (1 - label_smoothing) + uniform * (label_smoothing / classes)
     return _reduced(losses, reduction, count)
 
 
@@ -283,8 +283,8 @@ def kl_div(input: Any, target: Any, *, reduction: str = "mean", log_target: bool
     Tensor(1.)
     """
     x, y = _pair("kl_div", input, target)
-    mass, log_mass = (np.exp(y), y) if log_target else (y, log(where(y == 0, 1, y)))
-    losses = layers.weighted_log(mass, log_mass) - layers.weighted_log(mass, x)
+    p, log_p = (np.exp(y), y) if log_target else (y, log(where(y == 0, 1, y)))
+    losses = layers.weighted_log(p, log_p) - layers.weighted_log(p, x)
     if reduction == "batchmean":
         return _reduced(losses, "mean", len(x) if x.ndim else 1)
     return _reduced(losses, reduction)

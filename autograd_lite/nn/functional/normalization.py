@@ -27,7 +27,7 @@ def _to_channels_last(name: str, x: Tensor, layout: str) -> Tensor:
     return x.transpose(0, *range(2, x.ndim), 1) if layout == "NCHW" and x.ndim > 2 else x
 
 
-def _back_to(layout: str, y: Tensor, given: Tensor) -> Tensor:
+def _to_layout(layout: str, y: Tensor, given: Tensor) -> Tensor:
     if layout == "NCHW" and y.ndim > 2:
         y = y.transpose(0, y.ndim - 1, *range(1, y.ndim - 1))
     y._layout = given._layout
@@ -58,7 +58,7 @@ def _affine(weight: Any, bias: Any) -> tuple[Any, Any]:
     return 1.0 if weight is None else weight, 0.0 if bias is None else bias
 
 
-def _setting(value: Any) -> Value:
+def _as_scalar(value: Any) -> Value:
     return value if isinstance(value, Tensor) else float(value)  # np.float64 would widen float32
 
 
@@ -84,7 +84,7 @@ def batch_norm(
             [ 1.]])
     """
     layout = chosen_layout(layout)
-    name, given, eps = "batch_norm", as_floating(input), _setting(eps)
+    name, given, eps = "batch_norm", as_floating(input), _as_scalar(eps)
     x = _to_channels_last(name, given, layout)
     shape, count = (1,) * (x.ndim - 1) + x.shape[-1:], math.prod(x.shape[:-1])
     w, b = _per_channel(name, given, layout, shape, *_affine(weight, bias))
@@ -94,7 +94,7 @@ def batch_norm(
     if not training:
         if not tracked:
             raise ValueError(f"{name}: training=False needs running_mean and running_var")
-        return _back_to(layout, (x - mean) * (w / sqrt(widened(variance) + eps)) + b, given)
+        return _to_layout(layout, (x - mean) * (w / sqrt(widened(variance) + eps)) + b, given)
     if count == 1:
         raise ShapeError(
             f"{name}: training needs more than one value per channel, but the input is "
@@ -103,10 +103,11 @@ def batch_norm(
     y, batch_mean, batch_variance = normalize(x, w, b, eps, axis=tuple(range(x.ndim - 1)))
     if tracked and count:
         with no_grad():
-            share, unbiased = _setting(momentum), batch_variance.ravel() * (count / (count - 1))
-            running_mean[...] = (1 - share) * widened(mean) + share * batch_mean.ravel()
-            running_var[...] = (1 - share) * widened(variance) + share * unbiased
-    return _back_to(layout, y, given)
+            momentum = _as_scalar(momentum)
+            unbiased = batch_variance.ravel() * (count / (count - 1))
+            running_mean[...] = (1 - momentum) * widened(mean) + momentum * batch_mean.ravel()
+            running_var[...] = (1 - momentum) * widened(variance) + momentum * unbiased
+    return _to_layout(layout, y, given)
 
 
 @scoped
@@ -136,8 +137,8 @@ def group_norm(
     split = (num_groups, channels // num_groups)
     w, b = _per_channel(name, given, layout, split, *_affine(weight, bias))
     grouped = x.reshape(len(x), math.prod(x.shape[1:-1]), *split)
-    y = normalize(grouped, w, b, _setting(eps), axis=(1, 3))[0]
-    return _back_to(layout, y.reshape(x.shape), given)
+    y = normalize(grouped, w, b, _as_scalar(eps), axis=(1, 3))[0]
+    return _to_layout(layout, y.reshape(x.shape), given)
 
 
 def _last_axes(name: str, x: Tensor, normalized_shape: Any, *factors: Any) -> tuple[int, ...]:
@@ -166,7 +167,7 @@ def layer_norm(
     """
     x = as_floating(input)
     axis = _last_axes("layer_norm", x, normalized_shape, weight, bias)
-    y = normalize(x, *_affine(weight, bias), _setting(eps), axis=axis)[0]
+    y = normalize(x, *_affine(weight, bias), _as_scalar(eps), axis=axis)[0]
     y._layout = x._layout
     return y
 
@@ -182,11 +183,10 @@ def rms_norm(
     """
     x = as_floating(input)
     axis = _last_axes("rms_norm", x, normalized_shape, weight)
-    floor = _setting(np.finfo(x.dtype).eps if eps is None else eps)
-    y = _over_root_mean_square(x, axis, floor)
+    y = _rms_normalize(x, axis, _as_scalar(np.finfo(x.dtype).eps if eps is None else eps))
     return y if weight is None else y * weight
 
 
 @in_float32()
-def _over_root_mean_square(x: Tensor, axis: tuple[int, ...], floor: Value) -> Tensor:
-    return x * (1 / sqrt((x * x).mean(axis, keepdims=True) + floor))
+def _rms_normalize(x: Tensor, axis: tuple[int, ...], eps: Value) -> Tensor:
+    return x * (1 / sqrt((x * x).mean(axis, keepdims=True) + eps))
