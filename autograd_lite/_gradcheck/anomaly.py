@@ -6,6 +6,7 @@ met a zero; so infinities and saturated probabilities are followed from where th
 
 import itertools
 import sys
+import traceback
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,40 +28,43 @@ from autograd_lite._core import (
 from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._gradcheck.culprit import operand_name
 from autograd_lite._objects.source import SourceLine, user_line
-from autograd_lite._ops.elementwise import astype, where
+from autograd_lite._ops import elementwise as ops
+from autograd_lite._ops.mathematics import arccos, arcsin
+from autograd_lite._ops.softmax import softmax
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.tangents import push_forward
 from autograd_lite.errors import AnomalyError, TraceError
 
-_REMEMBERED = 1_000_000  # source lines, of the latest operations
-_SATURATING = ("sigmoid", "softmax")
+_MAX_LINES = 1_000_000  # source lines, of the latest operations
+_LOGARITHMS = (ops.log, ops.log1p)
 _SATURATION_FIX = {
-    "sigmoid": "The sigmoid saturated to exactly 0 or 1. Compute the loss from the logits, with "
+    ops.sigmoid: "The sigmoid saturated to exactly 0 or 1. Compute the loss from the logits, with "
     "binary_cross_entropy_with_logits(z, y); log(sigmoid(z)) is -np.logaddexp(0, -z).",
-    "softmax": "The softmax underflowed to exactly 0. Use ag.log_softmax(z), or "
+    softmax: "The softmax underflowed to exactly 0. Use ag.log_softmax(z), or "
     "cross_entropy(z, labels), on the logits.",
 }
 _FIX = {
-    "log": "log needs a positive argument. Add a small constant, as in log(x + 1e-12), or clip it.",
-    "log1p": "log1p needs an argument above -1. Clip it.",
-    "sqrt": "sqrt has an infinite slope at 0 and no value below. Add a small constant, as in "
+    ops.log: "log needs a positive argument. Add a small constant, as in log(x + 1e-12), or "
+    "clip it.",
+    ops.log1p: "log1p needs an argument above -1. Clip it.",
+    ops.sqrt: "sqrt has an infinite slope at 0 and no value below. Add a small constant, as in "
     "sqrt(x + 1e-12), or use np.linalg.norm or np.std, whose gradient at 0 is 0.",
-    "power": "A fractional power has no value below 0, and at 0 a power under 1 has an infinite "
+    ops.power: "A fractional power has no value below 0, and at 0 a power under 1 has an infinite "
     "slope. Keep the base positive, as in (abs(x) + 1e-12) ** p.",
-    "divide": "Keep the divisor away from zero, as in a / (b + 1e-12).",
-    "exp": "exp overflowed. Subtract the maximum first, or use ag.softmax, ag.logsumexp or "
+    ops.divide: "Keep the divisor away from zero, as in a / (b + 1e-12).",
+    ops.exp: "exp overflowed. Subtract the maximum first, or use ag.softmax, ag.logsumexp or "
     "ag.sigmoid. If the values grew during training, lower the learning rate.",
-    "arcsin": "Clip the argument to just inside [-1, 1].",
-    "arccos": "Clip the argument to just inside [-1, 1].",
+    arcsin: "Clip the argument to just inside [-1, 1].",
+    arccos: "Clip the argument to just inside [-1, 1].",
 }
 
 
 class _Origin(NamedTuple):
     """Where an infinity came from, in words, and what to do about it."""
 
-    story: str
+    event: str
     fix: str | None
 
 
@@ -86,42 +90,34 @@ class _Detector(Observer):
     def __init__(self) -> None:
         self.lines: dict[int, SourceLine] = {}  # by the order of the node
         self.infinite: dict[int, _Origin] = {}  # by the id of a living array
-        self.saturated: dict[int, str] = {}  # the same, to the operation that saturated
+        self.saturated: dict[int, Op] = {}  # the same, to the operation that saturated
         self.infinite_gradient: dict[int, _Origin] = {}  # by the order of the node that gets it
 
     def forward(
-        self,
-        op: Op,
-        operands: Sequence[Value],
-        options: Options,
-        out: Value,
-        node: LabelledNode | None,
+        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Any
     ) -> None:
         line = user_line()
         # A transform makes its node just after the operation has run one level down.
         self.lines[(node or LabelledNode((), None)).order] = line
-        if len(self.lines) > 2 * _REMEMBERED:
-            self.lines = dict(itertools.islice(self.lines.items(), _REMEMBERED, None))
+        if len(self.lines) > 2 * _MAX_LINES:
+            self.lines = dict(itertools.islice(self.lines.items(), _MAX_LINES, None))
+        saturated = _look_up(self.saturated, operands)
         for y in _floating(out if op.multiple else [out]):
-            saturated = next(filter(None, (self.saturated.get(id(x)) for x in operands)), None)
-            if op.name in _SATURATING and ((y == 0) | (y == 1)).any():
-                _remember(self.saturated, y, op.name)
-            elif saturated and op.name not in ("log", "log1p") and ((y == 0) | (y == 1)).any():
-                _remember(self.saturated, y, saturated)
+            saturating = op if op in _SATURATION_FIX else saturated
+            if saturating and op not in _LOGARITHMS and ((y == 0) | (y == 1)).any():
+                _remember(self.saturated, y, saturating)
             if np.isfinite(y).all() or _inside_rule():
                 continue
-            origin = self._origin_among(operands)
-            fix = _FIX.get(op.name)
-            if saturated and op.name in ("log", "log1p", "divide"):
-                fix = _SATURATION_FIX[saturated]
+            inputs = _floating(operands)
+            origin, fix = _look_up(self.infinite, inputs), _fix(op, saturated)
             values = _offenders(op, options, operands, y)
             if not np.isnan(y).any():
-                if origin or all(np.isfinite(x).all() for x in _floating(operands)):
-                    story = f"{op.label} gave {_first(y)} for {values}, at {line}"
-                    _remember(self.infinite, y, origin or _Origin(story, fix))
-            elif not any(np.isnan(x).any() for x in _floating(operands)):
+                if origin or all(np.isfinite(x).all() for x in inputs):
+                    event = f"{op.label} gave {_first(y)} for {values}, at {line}"
+                    _remember(self.infinite, y, origin or _Origin(event, fix))
+            elif not any(np.isnan(x).any() for x in inputs):
                 _stop(f"{op.label} made a NaN in the forward pass", line, values, origin, fix)
-            elif not _only_moves(op) and not _skips_nan():
+            elif not _passes_nan(op) and not _skips_nan():
                 fix = "Check the data and the parameters, or start the block earlier."
                 _stop(f"an input of {op.label} already holds a NaN", line, values, None, fix)
 
@@ -142,18 +138,12 @@ class _Detector(Observer):
                     continue
                 saved, line = node.saved or [None], self._line(node)
                 values = _offenders(op, node.options, saved[:-1], bad, saved[-1], g)
-                cause = origin or self._origin_among(saved)
-                fix = _FIX.get(op.name)
-                for x in _floating(saved):
-                    if id(x) in self.saturated and op.name in ("log", "log1p", "divide"):
-                        fix = _SATURATION_FIX[self.saturated[id(x)]]
+                cause = origin or _look_up(self.infinite, _floating(saved))
+                fix = _fix(op, _look_up(self.saturated, _floating(saved)[::-1]))
                 if np.isnan(bad).any():
                     _stop(f"{op.label} made a NaN in the backward pass", line, values, cause, fix)
-                story = f"the backward of {op.label} gave {_first(bad)} for {values}, at {line}"
-                self.infinite_gradient[source.order] = cause or _Origin(story, fix)
-
-    def _origin_among(self, values: Sequence[Value]) -> _Origin | None:
-        return next(filter(None, (self.infinite.get(id(x)) for x in _floating(values))), None)
+                event = f"the backward of {op.label} gave {_first(bad)} for {values}, at {line}"
+                self.infinite_gradient[source.order] = cause or _Origin(event, fix)
 
     def _line(self, node: LabelledNode) -> SourceLine | str:
         nearby = (self.lines.get(node.order + levels) for levels in range(4 if node.op else 0))
@@ -165,6 +155,17 @@ def _remember(table: dict[int, Any], array: np.ndarray, fact: Any) -> None:
     if id(array) not in table:
         weakref.finalize(array, table.pop, id(array), None)
     table[id(array)] = fact
+
+
+def _look_up(table: dict[int, Any], arrays: Sequence[Value]) -> Any:
+    """What `_remember` stored for the first of the arrays that has an entry."""
+    return next((table[id(x)] for x in arrays if id(x) in table), None)
+
+
+def _fix(op: Op, saturated: Op | None) -> str | None:
+    if saturated and op in (*_LOGARITHMS, ops.divide):
+        return _SATURATION_FIX[saturated]
+    return _FIX.get(op)
 
 
 def _floating(values: Sequence[Value]) -> list[np.ndarray]:
@@ -179,20 +180,15 @@ def _floating(values: Sequence[Value]) -> list[np.ndarray]:
     return [array for array in arrays if is_inexact(array)]
 
 
-def _callers() -> Iterator[Any]:
-    frame: Any = sys._getframe(1)
-    while frame := frame.f_back:
-        yield frame.f_code
-
-
 def _inside_rule() -> bool:
     """Whether this operation is part of a derivative rule, which may yet replace the NaN."""
-    return any(code in (apply_rules.__code__, push_forward.__code__) for code in _callers())
+    rules = apply_rules.__code__, push_forward.__code__
+    return any(frame.f_code in rules for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
-def _only_moves(op: Op) -> bool:
+def _passes_nan(op: Op) -> bool:
     """Whether a NaN may pass through this operation on its way to being masked."""
-    return op.moves_only or op.family is LINEAR or op in (where, astype)
+    return op.moves_only or op.family is LINEAR or op in (ops.where, ops.astype)
 
 
 def _skips_nan() -> bool:
@@ -203,13 +199,13 @@ def _skips_nan() -> bool:
     return bool(scope)
 
 
-def _bad_places(array: np.ndarray) -> np.ndarray:
+def _bad_mask(array: np.ndarray) -> np.ndarray:
     nan = np.isnan(array)
     return nan if nan.any() else np.isinf(array)
 
 
 def _first(array: np.ndarray) -> str:
-    return str(array[_bad_places(array)][0])
+    return str(array[_bad_mask(array)][0])
 
 
 def _offenders(
@@ -227,7 +223,7 @@ def _offenders(
     }
     shapes = [x.shape for x in arrays.values()]
     if op.family is ELEMENTWISE and np.broadcast_shapes(result.shape, *shapes) == result.shape:
-        bad = _bad_places(result)
+        bad = _bad_mask(result)
         index = tuple(map(int, np.argwhere(bad)[0]))
         values = [f"{k} = {np.broadcast_to(x, bad.shape)[index]:.6g}" for k, x in arrays.items()]
         where = f" (element {list(index)}; {bad.sum()} of {bad.size} are affected)"
@@ -246,7 +242,7 @@ def _stop(
 ) -> NoReturn:
     rows = {"called at": str(line), "inputs": values}
     if origin:
-        rows["began when"], fix = origin.story, origin.fix or fix
+        rows["began when"], fix = origin.event, origin.fix or fix
     if fix:
         rows["fix"] = fix.replace(". ", ".\n" + " " * 14)
     raise AnomalyError("\n".join([f"{headline}.", *(f"  {k:<12}{v}" for k, v in rows.items())]))
