@@ -1,4 +1,4 @@
-"""Name the likely cause of a wrong gradient. Each guess speaks only when the evidence fits it."""
+"""Name the likely cause of a wrong gradient. Each heuristic yields only if its pattern fits."""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
@@ -13,7 +13,6 @@ class _Evidence:
 
     def __init__(self, examination: Examination, finding: Finding) -> None:
         self.examination, self.finding, self.name = examination, finding, finding.name
-        self.index = next(i for i, f in enumerate(examination.findings) if f is finding)
         self.shape, self.gradient = finding.got.shape, finding.got
         self.wrong, self.right = finding.places(WRONG), finding.places(RIGHT)
         self.places = [p for p in finding.places(WRONG, RIGHT) if not finding.slopes[p].spread]
@@ -22,11 +21,13 @@ class _Evidence:
         self.got = finding.got.ravel()[self.places]
         self.informative = np.count_nonzero(np.abs(self.expected) > 10 * self.errors)
         self.others = [f for f in examination.findings if f is not finding]
+        shapes = examination.shapes  # the upstream gradient takes the shape of a single output
+        self.upstream = examination.upstream.reshape(shapes[0] if len(shapes) == 1 else -1)
 
-    def fits(self, candidate: np.ndarray, share: float = 1e-5) -> bool:
+    def fits(self, candidate: np.ndarray, rtol: float = 1e-5) -> bool:
         """Whether `candidate`, of the input's size, is the gradient that was expected."""
         difference = np.abs(np.ravel(candidate)[self.places] - self.expected)
-        close = difference <= 10 * share * np.abs(self.expected) + 2 * self.errors
+        close = difference <= 10 * rtol * np.abs(self.expected) + 2 * self.errors
         return bool(self.informative and close.all())
 
     def rerun(self, upstream: np.ndarray, changed: dict[int, np.ndarray]) -> np.ndarray:
@@ -35,24 +36,24 @@ class _Evidence:
             np.array(changed.get(i, x), order="C") for i, x in enumerate(self.examination.point)
         ]
         try:
-            return self.examination.gradients(upstream.ravel(), point)[self.index]
+            return self.examination.gradients(upstream.ravel(), point)[self.finding.index]
         except Exception:
             return np.full(self.shape, np.nan)
 
-    def upstream(self) -> np.ndarray:
-        """The upstream gradient, in the output's shape if there is only one."""
-        shapes = self.examination.shapes
-        return self.examination.upstream.reshape(shapes[0] if len(shapes) == 1 else -1)
-
     def coordinates(self, places: list[int]) -> np.ndarray:
-        """Flat places as rows of indices."""
+        """Flat indices as rows of coordinates."""
         return np.array(np.unravel_index(np.array(places, int), self.shape or (1,))).T
+
+    def on_border(self, places: list[int]) -> np.ndarray:
+        """Per place, whether it is first or last along an axis that has an interior."""
+        index, sizes = self.coordinates(places), np.array(self.shape)
+        return (((index == 0) | (index == sizes - 1)) & (sizes > 2)).any(axis=1)
 
 
 def likely_cause(examination: Examination, finding: Finding) -> str | None:
     """A sentence or two on why `finding` has wrong elements, if a known pattern fits."""
     evidence = _Evidence(examination, finding)
-    return next((cause for guess in _GUESSES for cause in guess(evidence)), None)
+    return next((cause for heuristic in _HEURISTICS for cause in heuristic(evidence)), None)
 
 
 def _absent(e: _Evidence) -> Iterator[str]:
@@ -85,13 +86,10 @@ def _swapped(e: _Evidence) -> Iterator[str]:
 def _scaled(e: _Evidence) -> Iterator[str]:
     if not e.informative:
         return
-    surest = np.argmax(np.abs(e.expected) / (e.errors + 1e-300))
-    ratio = e.got[surest] / e.expected[surest]
-    if (
-        ratio == 0
-        or abs(ratio - 1) < 1e-6
-        or not e.fits(e.gradient / ratio, min(1e-4, abs(ratio - 1) / 100))
-    ):
+    most_precise = np.argmax(np.abs(e.expected) / (e.errors + 1e-300))
+    ratio = e.got[most_precise] / e.expected[most_precise]
+    excess = abs(ratio - 1)
+    if ratio == 0 or excess < 1e-6 or not e.fits(e.gradient / ratio, min(1e-4, excess / 100)):
         return
     factor = abs(ratio) if abs(ratio) > 1 else 1 / abs(ratio)
     whole = round(factor) if abs(factor - round(factor)) < 2e-4 * factor and factor < 1e9 else None
@@ -101,7 +99,7 @@ def _scaled(e: _Evidence) -> Iterator[str]:
         return  # any two numbers have a ratio
     elif ratio < 0:
         yield f"every element is {ratio:.4g} times what it should be: a wrong sign, and a factor."
-    size = whole and _size_called(e, whole)
+    size = whole and _describe_size(e, whole)
     direction = "large" if ratio > 1 else "small"
     if size and ratio > 1:
         yield (
@@ -117,11 +115,11 @@ def _scaled(e: _Evidence) -> Iterator[str]:
     elif whole == 2:
         yield f"too {direction} by a constant factor of 2. Check the 2 in d(x²) = 2x, and any 1/2."
     elif factor < 1.05:
-        yield f"every element is {abs(ratio - 1) * 100:.2g}% too {direction}: a rounded constant?"
+        yield f"every element is {excess * 100:.2g}% too {direction}: a rounded constant?"
     yield f"too {direction} by a constant factor of {factor:.4g}: is a constant lost, or extra?"
 
 
-def _size_called(e: _Evidence, count: int) -> str | None:
+def _describe_size(e: _Evidence, count: int) -> str | None:
     """What `count` is the size of. An axis that the input itself lacks is a batch axis."""
     shapes = {f.name: f.values.shape for f in [*e.others, e.finding]}
     shapes |= {name: x.shape for name, x in e.examination.subject.indices.items()}
@@ -161,25 +159,24 @@ def _rearranged(e: _Evidence) -> Iterator[str]:
 
 def _misread_operand(e: _Evidence) -> Iterator[str]:
     """Experiment: does backward give the right answer when another input is rearranged?"""
-    upstream = e.upstream()
-    for i, f in list(enumerate(e.examination.findings))[:6]:
-        if _is_square(f.values.shape) and e.fits(e.rerun(upstream, {i: f.values.mT})):
+    for f in e.examination.findings[:6]:
+        if _is_square(f.values.shape) and e.fits(e.rerun(e.upstream, {f.index: f.values.mT})):
             yield (
                 f"backward uses {f.name} where it needs its transpose, {f.name}.T (or the "
                 f"reverse). No shape error warned of it, since {f.name} is square."
             )
         for axes in _flips(f.values.shape):
-            if e.fits(e.rerun(upstream, {i: np.flip(f.values, axes)})):
+            if e.fits(e.rerun(e.upstream, {f.index: np.flip(f.values, axes)})):
                 yield (
                     f"the result is right for {f.name} flipped along {_axes(axes)}: is the kernel "
                     "not flipped? A convolution's backward runs it in the opposite direction."
                 )
-    if _is_square(upstream.shape) and e.fits(e.rerun(upstream.mT, {})):
+    if _is_square(e.upstream.shape) and e.fits(e.rerun(e.upstream.mT, {})):
         yield "backward uses the upstream gradient where it needs its transpose (or the reverse)."
 
 
 def _not_summed(e: _Evidence) -> Iterator[str]:
-    upstream = e.upstream()
+    upstream = e.upstream
     for axis, size in enumerate(upstream.shape):
         for which, index in (("first", 0), ("last", -1)) if size > 1 else ():
             one = np.zeros_like(upstream)
@@ -205,7 +202,7 @@ def _repeated_indices(e: _Evidence) -> Iterator[str]:
 
 
 def _wrong_variable(e: _Evidence) -> Iterator[str]:
-    upstream, x = e.upstream(), e.finding.values
+    upstream, x = e.upstream, e.finding.values
     if upstream.shape != e.shape:
         return
     if np.array_equal(e.gradient, upstream):
@@ -239,8 +236,6 @@ def _region(e: _Evidence) -> Iterator[str]:
     if not e.right:
         return
     x, wrong = e.finding.values.ravel(), e.coordinates(e.wrong)
-    ends = (wrong == 0) | (wrong == np.array(e.shape) - 1)
-    on_border = ends[:, np.array(e.shape) > 2].any(axis=1).all()
     lost = not e.gradient.ravel()[e.wrong].any()
     note = " The gradient is zero there." * lost
     if len(e.wrong) > 3:
@@ -252,21 +247,16 @@ def _region(e: _Evidence) -> Iterator[str]:
             index = wrong[0, axis]
             where = "on the border, " * (index in (0, size - 1))
             yield f"wrong only {where}at index {index} of axis {axis}: an off-by-one range?{note}"
-    right = e.coordinates(e.right)
-    inside = ((right > 0) & (right < np.array(e.shape) - 1))[:, np.array(e.shape) > 2].all(axis=1)
-    if on_border and inside.any():
+    if e.on_border(e.wrong).all() and not e.on_border(e.right).all():
         yield f"wrong only on the border: check the padding and the ends of slices or loops.{note}"
     if len(e.wrong) > 3 and (limit := np.abs(x[e.right]).max()) < np.abs(x[e.wrong]).min():
         yield f"wrong only where |{e.name}| is above about {limit:.2g}: is a clip left out?{note}"
 
 
 def _permuted(e: _Evidence) -> Iterator[str]:
-    whole = len(e.places) == e.gradient.size and not e.finding.places(KINK)
-    if (
-        whole
-        and len(e.wrong) > 1
-        and np.allclose(np.sort(e.got), np.sort(e.expected), 1e-4, 2 * np.median(e.errors))
-    ):
+    if len(e.places) < e.gradient.size or e.finding.places(KINK) or len(e.wrong) < 2:
+        return
+    if np.allclose(np.sort(e.got), np.sort(e.expected), 1e-4, 2 * np.median(e.errors)):
         yield "the right numbers are in the wrong places: check reshapes, transposes and indices."
 
 
@@ -283,7 +273,7 @@ def _axes(axes: tuple[int, ...]) -> str:
     return f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes[0]} and {axes[1]}"
 
 
-_GUESSES: list[Callable[[_Evidence], Iterator[str]]] = [
+_HEURISTICS: list[Callable[[_Evidence], Iterator[str]]] = [
     _absent,
     _redrawn,
     _swapped,

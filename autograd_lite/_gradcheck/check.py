@@ -10,7 +10,7 @@ from autograd_lite._core import TAPE, mode
 from autograd_lite._core.dtypes import is_inexact, is_integer
 from autograd_lite._gradcheck import report
 from autograd_lite._gradcheck.culprit import Suspect, suspects
-from autograd_lite._gradcheck.examination import WRONG, Examination
+from autograd_lite._gradcheck.examination import Examination
 from autograd_lite._gradcheck.report import Report
 from autograd_lite._gradcheck.state import SavedState
 from autograd_lite._gradcheck.subject import Subject
@@ -26,6 +26,11 @@ _TINY = 1e-4
 _TOO_SMALL = (
     "the inputs are so small that a step which shows above rounding may cross kinks or ties inside "
     "the function. The gradients differ from the slopes here, but agree at inputs of size about 1."
+)
+_TOO_NOISY = (
+    "most slopes cannot be measured here or nearby: the outputs change too little next to their "
+    "size or rounding noise, or they jump. Try inputs of size about 1, and float64 throughout the "
+    "function."
 )
 
 
@@ -86,26 +91,26 @@ def gradcheck(
 def _check(subject: Subject, title: str, custom: str | None) -> Report:
     if not any(x.size for x in subject.point):
         reason = "there is no floating-point input to vary. Pass floats, such as x.astype(float)."
-        return report.inconclusive(None, title, reason)
+        return report.inconclusive([], title, reason)
     first, last = _examine(subject, _SECONDS)
     if last.failed and custom:
         if last.has_only_coarse_faults and _is_right_when_enlarged(last):
-            return report.inconclusive(last, title, _TOO_SMALL)
-        return report.failed(last, title, custom, None)
+            return report.inconclusive(last.findings, title, _TOO_SMALL)
+        return report.failed(last, title, custom)
     if last.failed:
         return _blame(last, title)
     if first.obstacle:
-        return report.inconclusive(first, title, first.obstacle)
-    decided = _is_decided(first, last)
-    if not custom and (first.has_doubts or not decided):
-        # A tie among intermediate values is a tie among the inputs of the operation that meets it.
-        for step, own in _operations(first, only_custom=True):
-            if own.failed:
-                return report.failed(first, title, step.name, (step, own))
+        return report.inconclusive(first.findings, title, first.obstacle)
+    pairs = zip(first.findings, first.findings if last.obstacle else last.findings, strict=True)
+    decided = all(here.is_decided() or nearby.is_decided() for here, nearby in pairs)
+    # A tie among intermediate values is a tie among the inputs of the operation that meets it.
+    doubtful = not custom and (first.has_doubts or not decided)
+    if doubtful and (fault := _faulty_operation(first, only_custom=True)):
+        return report.failed(first, title, blamed=fault)
     if not decided:
-        return report.inconclusive(first, title, None)
+        return report.inconclusive(first.findings, title, _TOO_NOISY)
     note = ("note", "the check was repeated slightly off those points, and found no fault.")
-    return report.passed(first, title, [note] * (last is not first))
+    return report.passed(first.findings, title, [note] * (last is not first))
 
 
 def _examine(
@@ -116,11 +121,6 @@ def _examine(
     return first, first.nearby() if first.has_doubts and not first.failed else first
 
 
-def _is_decided(first: Examination, last: Examination) -> bool:
-    pairs = zip(first.findings, first.findings if last.obstacle else last.findings, strict=True)
-    return all(here.is_decided() or nearby.is_decided() for here, nearby in pairs)
-
-
 def _is_right_when_enlarged(examination: Examination) -> bool:
     """Whether some inputs are tiny, and no fault shows once they are scaled to a size of 1."""
     findings = examination.findings
@@ -128,35 +128,36 @@ def _is_right_when_enlarged(examination: Examination) -> bool:
         return False
     point = [f.values / f.scale if f.scale <= _TINY else f.values for f in findings]
     try:
-        enlarged = Examination(examination.subject, point, examination.seconds)
+        return Examination(examination.subject, point, examination.seconds).passed
     except Exception:  # outside the function's domain
         return False
-    return not enlarged.failed and not enlarged.obstacle and _is_decided(enlarged, enlarged)
 
 
-def _operations(whole: Examination, only_custom: bool) -> Iterator[tuple[Suspect, Examination]]:
+def _faulty_operation(whole: Examination, only_custom: bool) -> tuple[Suspect, Examination] | None:
+    """The first operation that fails a check of its own, and that check."""
     for step in suspects(whole):
         if isinstance(step.op, UserOp) or not only_custom:
-            subject = step.subject(whole.subject.state)
-            yield step, _examine(subject, _SECONDS_PER_OPERATION, step.mask)[1]
+            _, own = _examine(step.subject(whole.subject.state), _SECONDS_PER_OPERATION, step.mask)
+            if own.failed:
+                return step, own
+    return None
 
 
 def _blame(whole: Examination, title: str) -> Report:
-    for step, own in _operations(whole, only_custom=False):
-        if own.failed:
-            return report.failed(whole, title, step.name, (step, own))
-    if whole.tie or any(f.places(WRONG) for f in whole.findings):
+    if fault := _faulty_operation(whole, only_custom=False):
+        return report.failed(whole, title, blamed=fault)
+    if whole.tie or whole.wrong_inputs:
         # The chain rule does not hold at kinks: relu(x) - relu(-x) gets 0 at 0, not 1.
         nearby = whole.nearby(everything=True)
-        if not nearby.failed and not nearby.obstacle and _is_decided(nearby, nearby):
+        if nearby.passed:
             note = (
                 "these inputs put an inner operation on a kink or tie, where the chain rule need "
                 "not give the slope. Each operation is right there, and the whole is right nearby."
             )
-            return report.passed(nearby, title, [("not judged", note)])
+            return report.passed(nearby.findings, title, [("not judged", note)])
     if _is_right_when_enlarged(whole):
-        return report.inconclusive(whole, title, _TOO_SMALL)
-    return report.failed(whole, title, None, None)
+        return report.inconclusive(whole.findings, title, _TOO_SMALL)
+    return report.failed(whole, title)
 
 
 def _subject(f: Callable[..., Any], inputs: tuple[Any, ...], options: dict[str, Any]) -> Subject:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -73,24 +74,19 @@ class _Log(Observer):
         self.steps: dict[LabelledNode, Suspect] = {}
 
     def forward(
-        self,
-        op: Op,
-        operands: Sequence[Value],
-        options: Options,
-        out: Value,
-        node: LabelledNode | None,
+        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Any
     ) -> None:
         if node is not None:
             self.steps[node] = Suspect(op, operands, options, node, user_line())
 
     def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         if step := self.steps.get(node):
-            kinds = [(g, node.shape, node.dtype)]
-            if step.op.multiple:
-                kinds = list(zip(g, node.shape, node.dtype, strict=True))
+            output = g, node.shape, node.dtype
             parts = [
                 np.zeros(shape, dtype) if part is None else np.asarray(part)
-                for part, shape, dtype in kinds
+                for part, shape, dtype in (
+                    zip(*output, strict=True) if step.op.multiple else [output]
+                )
                 if is_inexact(dtype)
             ]
             step.mask = joined(parts) != 0

@@ -1,4 +1,4 @@
-"""Compare what backward returns with measured slopes, element by element."""
+"""Compare what backward returns with finite differences, element by element."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import numpy as np
 from autograd_lite._gradcheck.slopes import Direction, Estimate, Move, Slopes
 from autograd_lite._gradcheck.subject import Point, Subject
 
-_ROUNDING = 1e-6  # relative error that a backward may have, so that float32 inside it passes
-_PRECISION = 5e-3  # a slope that is known less well than this confirms nothing
-_COARSE = 1e-2  # a step of this share of the input may cross a kink
+_RTOL = 1e-6  # relative error that a backward may have, so that float32 inside it passes
+_PRECISION = 5e-3  # a slope with a larger relative error confirms nothing
+_COARSE = 1e-2  # a step of this fraction of the input may cross a kink
 _MIN_SAMPLE, _MAX_ELEMENTS, _MAX_TIES = 12, 2000, 24
 _CONFIRMED = 3  # after so many wrong elements, one difference is enough to describe the others
 
@@ -24,17 +24,18 @@ class Verdict(enum.Enum):
 
     RIGHT = enum.auto()
     WRONG = enum.auto()
-    KINK = enum.auto()  # no slope exists, and the gradient is one of the acceptable ones
+    KINK = enum.auto()  # no slope exists, and the gradient is a valid subgradient
     UNCLEAR = enum.auto()
 
 
 RIGHT, WRONG, KINK, UNCLEAR = Verdict
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
-    """One input's gradient, and the verdicts on those of its flat places that were examined."""
+    """One input's gradient, and the verdicts on the examined places (flat indices)."""
 
+    index: int  # among the subject's inputs
     name: str
     values: np.ndarray
     got: np.ndarray
@@ -94,7 +95,7 @@ class Examination:
         self.drift: tuple[Finding, float, float] | None = None
         self.moved = point is not subject.point
         self._rng = np.random.default_rng(0)
-        self._noisy = False  # small steps drown in rounding errors
+        self._noisy = False  # rounding errors dominate at small steps
         self._wrong = 0
         self.base = subject.outputs(point)
         if self._run_backward() and self._is_linear():
@@ -104,7 +105,17 @@ class Examination:
     def failed(self) -> bool:
         """Whether a fault was found."""
         faults = self.error, self.non_finite, self.nonlinear, self.tie, self.drift
-        return any(x is not None for x in faults) or any(f.places(WRONG) for f in self.findings)
+        return any(x is not None for x in faults) or bool(self.wrong_inputs)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every input was judged, and found right."""
+        return not self.failed and not self.obstacle and all(f.is_decided() for f in self.findings)
+
+    @property
+    def wrong_inputs(self) -> list[Finding]:
+        """The findings that have a wrong element."""
+        return [f for f in self.findings if f.places(WRONG)]
 
     @property
     def has_only_slope_faults(self) -> bool:
@@ -138,11 +149,10 @@ class Examination:
                 places = np.arange(values.size) if whole else f.places(KINK, UNCLEAR)
                 sizes = np.abs(values[places])
                 sizes = np.where(sizes > 1e-6 * f.scale, sizes, f.scale)
-                shares = self._rng.uniform(0.01, 0.1, sizes.size)
-                values[places] += sizes * shares * self._rng.choice(signs, sizes.size)
-                point.append(
-                    np.where(np.isfinite(f.values), values.reshape(f.values.shape), f.values)
-                )
+                fractions = self._rng.uniform(0.01, 0.1, sizes.size)
+                values[places] += sizes * fractions * self._rng.choice(signs, sizes.size)
+                moved = values.reshape(f.values.shape)
+                point.append(np.where(np.isfinite(f.values), moved, f.values))
             try:
                 if np.isfinite(self.subject.outputs(point)[np.isfinite(self.base)]).all():
                     return Examination(self.subject, point, self.seconds, self.mask)
@@ -150,7 +160,7 @@ class Examination:
                 continue
         return self
 
-    # Before any differences
+    # Checks of backward alone
 
     def _run_backward(self) -> bool:
         started = time.process_time()
@@ -167,10 +177,10 @@ class Examination:
         except Exception as error:
             self.error = error
             return False
-        for name, values, got in zip(self.subject.names, self.point, gradients, strict=True):
-            gradient = np.zeros(values.shape) if got is None else got
-            gradient = np.where(np.isfinite(values), gradient, 0.0)
-            self.findings.append(Finding(name, values, gradient, missing=got is None))
+        for index, (name, got) in enumerate(zip(self.subject.cells, gradients, strict=True)):
+            values = self.point[index]
+            gradient = np.where(np.isfinite(values), 0.0 if got is None else got, 0.0)
+            self.findings.append(Finding(index, name, values, gradient, missing=got is None))
         bad = [f for f in self.findings if not np.isfinite(f.got).all()]
         broken = ~finite if self.mask is None else ~finite & self.mask
         if not self.upstream.any() and not broken.any():
@@ -213,81 +223,78 @@ class Examination:
                 f.noise = np.full(f.got.shape, noise)
         return True
 
-    # Differences
+    # Finite differences
 
     def _examine_all(self) -> None:
         self.slopes = Slopes(self.subject, self.point, self.base, self.upstream)
-        self._largest = max(_typical(f.got) for f in self.findings)
+        self._largest = max(f.typical for f in self.findings)
         seconds = self.seconds
-        by_size = sorted(range(len(self.findings)), key=lambda i: self.point[i].size)
-        for done, index in enumerate(by_size):
+        by_size = sorted(self.findings, key=lambda f: f.values.size)
+        for done, f in enumerate(by_size):
             started = time.process_time()
-            self._examine_input(index, max(seconds, 0) / (len(by_size) - done))
+            self._examine_input(f, max(seconds, 0) / (len(by_size) - done))
             seconds -= time.process_time() - started
         self._examine_ties()
 
-    def _examine_input(self, index: int, seconds: float) -> None:
-        f, deadline = self.findings[index], time.process_time() + seconds
+    def _examine_input(self, f: Finding, seconds: float) -> None:
+        deadline = time.process_time() + seconds
         candidates = np.flatnonzero(np.isfinite(f.values))
         affordable = int(min(_MAX_ELEMENTS, seconds / (4 * self._call_seconds)))
         count = candidates.size if candidates.size <= affordable else min(affordable, 200)
-        for seen, place in enumerate(self._order(f, candidates, max(count, _MIN_SAMPLE))):
+        for seen, place in enumerate(self._sample(f, candidates, max(count, _MIN_SAMPLE))):
             if seen >= _MIN_SAMPLE and time.process_time() > deadline:
                 break
-            self._examine_element(index, place)
+            self._examine_element(f, place)
         if len(f.verdicts) < candidates.size:
-            f.overall = WRONG if f.places(WRONG) else self._examine_direction(index, candidates)
+            f.overall = WRONG if f.places(WRONG) else self._examine_direction(f, candidates)
             if not f.places(WRONG) and not f.is_decided():
-                self._examine_drift(index, candidates)
+                self._examine_drift(f, candidates)
 
-    def _order(self, f: Finding, candidates: np.ndarray, count: int) -> Iterator[int]:
-        """`count` places: first those where faults like to hide, then random ones."""
+    def _sample(self, f: Finding, candidates: np.ndarray, count: int) -> Iterator[int]:
+        """`count` places: the ends and extremes, where faults are likeliest, then random ones."""
         if candidates.size:
             got, values = np.abs(f.got.ravel()[candidates]), f.values.ravel()[candidates]
             extremes = [0, -1, got.argmax(), got.argmin(), values.argmax(), values.argmin()]
             others = self._rng.choice(candidates, min(count, candidates.size), replace=False)
             yield from dict.fromkeys([*candidates[extremes].tolist(), *others.tolist()])
 
-    def _examine_element(self, index: int, place: int) -> None:
-        f = self.findings[index]
+    def _examine_element(self, f: Finding, place: int) -> None:
         size = abs(float(f.values.flat[place]))
-        direction = [Move(index, np.array([place]), np.ones(1))]
-        f.verdicts[place], f.slopes[place] = self._judge(direction, size or f.scale)
+        direction = [Move(f.index, np.array([place]), np.ones(1))]
+        f.verdicts[place], f.slopes[place] = self._judge(direction, size or f.scale, single=True)
         self._wrong += f.verdicts[place] is WRONG
 
-    def _examine_direction(self, index: int, places: np.ndarray) -> Verdict:
-        """Move every element at once. If that disagrees, halve the set down to one element."""
-        f = self.findings[index]
+    def _examine_direction(self, f: Finding, places: np.ndarray) -> Verdict:
+        """Move every element at once. If that disagrees, bisect down to one element."""
         sizes = np.abs(f.values.ravel()[places]) / f.scale  # so that none changes its sign
         rates = np.where(sizes, sizes, 1.0) * self._rng.uniform(0.5, 1, places.size)
-        move = Move(index, places, rates * self._rng.choice([-1.0, 1.0], places.size))
-        verdict, estimate = self._judge([move], f.scale, describe=False)
+        move = Move(f.index, places, rates * self._rng.choice([-1.0, 1.0], places.size))
+        verdict, estimate = self._judge([move], f.scale)
         if verdict is not WRONG:
             return verdict
 
         def excess(part: Move) -> float:
-            measured = self.slopes.rung([part], min(estimate.step, 1e-3 * f.scale)).slope
-            return measured - self._claim([part])[0]
+            measured = self.slopes.difference([part], min(estimate.step, 1e-3 * f.scale)).slope
+            return measured - self._analytic([part])[0]
 
         total = excess(move)
         while (half := move.places.size // 2) > 0:
-            first = Move(index, move.places[:half], move.rates[:half])
-            second = Move(index, move.places[half:], move.rates[half:])
+            first = Move(f.index, move.places[:half], move.rates[:half])
+            second = Move(f.index, move.places[half:], move.rates[half:])
             share = excess(first)
             larger = abs(share) >= abs(total - share)
             move, total = (first, share) if larger else (second, total - share)
-        self._examine_element(index, int(move.places[0]))
+        self._examine_element(f, int(move.places[0]))
         return WRONG
 
-    def _examine_drift(self, index: int, places: np.ndarray) -> None:
-        """Slopes that are each lost in noise may show when all elements pull the same way."""
-        f = self.findings[index]
+    def _examine_drift(self, f: Finding, places: np.ndarray) -> None:
+        """Slopes that are each lost in noise may show along a direction in which they add up."""
         values = f.values.ravel()[places] / f.scale
         for rates in (np.abs(values) * np.sign(f.got.ravel()[places]), values, np.abs(values)):
-            direction = [Move(index, places, rates)]
-            verdict, estimate = self._judge(direction, f.scale, describe=False)
+            direction = [Move(f.index, places, rates)]
+            verdict, estimate = self._judge(direction, f.scale)
             if verdict is WRONG and estimate.is_resolved(_PRECISION):
-                self.drift = f, estimate.value, self._claim(direction)[0]
+                self.drift = f, estimate.value, self._analytic(direction)[0]
                 return
 
     def _examine_ties(self) -> None:
@@ -303,68 +310,69 @@ class Examination:
             if not wrong and seen > 2 and (seen > _MAX_TIES or time.process_time() > deadline):
                 return
             direction = [
-                Move(index, places, np.where(f.values.ravel()[places] < 0, -1.0, 1.0))
-                for index, f in enumerate(self.findings)
+                Move(f.index, places, np.where(f.values.ravel()[places] < 0, -1.0, 1.0))
+                for f in self.findings
                 if (places := np.flatnonzero(np.abs(f.values) == size)).size
             ]
             count, (f, place) = sum(move.places.size for move in direction), members[0]
             verdict = UNCLEAR
             if count > 1:
-                verdict, estimate = self._judge(direction, size or f.scale, describe=False)
+                verdict, estimate = self._judge(direction, size or f.scale)
             if wrong and verdict is not RIGHT:
                 return
             if verdict is WRONG:
                 sign = -1.0 if f.values.flat[place] < 0 else 1.0
-                claim = self._claim(direction)[0]
-                self.tie = Tie(f, place, count, sign * estimate.value, sign * claim)
+                analytic = self._analytic(direction)[0]
+                self.tie = Tie(f, place, count, sign * estimate.value, sign * analytic)
                 return
             # The middle one of three tied values in a sort has neither one-sided slope.
             for f, place in wrong:
                 f.verdicts[place] = KINK
 
-    def _claim(self, direction: Direction) -> tuple[float, float, float]:
-        """Backward's slope along a direction, the size of its terms, and its rounding noise."""
-        claim = size = noise = 0.0
+    def _analytic(self, direction: Direction) -> tuple[float, float, float]:
+        """The analytic directional derivative, the size of its terms, and its rounding noise."""
+        analytic = size = noise = 0.0
         for index, places, rates in direction:
             f = self.findings[index]
             terms = f.got.ravel()[places] * rates
             root = places.size**0.5
-            claim += float(terms.sum())
+            analytic += float(terms.sum())
             size += float(np.abs(terms).sum()) / root + f.typical
             noise += float(np.ravel(f.noise)[places] @ np.abs(rates)) / root
-        return claim, size, noise
+        return analytic, size, noise
 
     def _judge(
-        self, direction: Direction, scale: float, describe: bool = True
+        self, direction: Direction, scale: float, single: bool = False
     ) -> tuple[Verdict, Estimate]:
-        claim, size, noise = self._claim(direction)
-        slack = _ROUNDING * size + 4 * noise
+        """Compare both directional derivatives. With `single`, the direction is one element."""
+        f = self.findings[direction[0].input]
+        analytic, size, noise = self._analytic(direction)
+        atol = _RTOL * size + 4 * noise
         # Terms of the outputs' size may cancel in backward, as in a saturated softmax.
-        slack += 8 * self.slopes.epsilon * min(self.slopes.level, 1) / max(scale / 100, 1)
-        shortcut = describe and self._wrong >= _CONFIRMED and not self._noisy
-        if claim != 0 or shortcut:
+        atol += 8 * self.slopes.epsilon * min(self.slopes.magnitude, 1) / max(scale / 100, 1)
+        shortcut = single and self._wrong >= _CONFIRMED and not self._noisy
+        if analytic != 0 or shortcut:
             # A wrong gradient does not match a difference to six digits by chance.
-            share, allowed = (4e-3, 30 * slack) if self._noisy else (4e-6, slack)
-            reach = max(scale, 0.1 * self.findings[direction[0].input].scale)
-            rung = self.slopes.rung(direction, share * reach)
-            smooth = rung.gap <= (5e-2 if self._noisy else 1e-3) * abs(rung.slope)
-            estimate = Estimate(rung.slope, allowed, step=rung.step)
-            if smooth and rung.moved and estimate.allows(claim, 0):
+            fraction, allowed = (4e-3, 30 * atol) if self._noisy else (4e-6, atol)
+            reach = max(scale, 0.1 * f.scale)
+            diff = self.slopes.difference(direction, fraction * reach)
+            smooth = diff.gap <= (5e-2 if self._noisy else 1e-3) * abs(diff.slope)
+            estimate = Estimate(diff.slope, allowed, step=diff.step)
+            if smooth and diff.moved and estimate.allows(analytic, 0):
                 return RIGHT, estimate
-            if smooth and rung.moved and shortcut and not estimate.allows(claim, 100 * slack):
+            if smooth and diff.moved and shortcut and not estimate.allows(analytic, 100 * atol):
                 return WRONG, estimate
-        estimate = self.slopes.measure(direction, scale, claim, slack)
-        self._noisy |= estimate.is_resolved(_PRECISION) and estimate.error > _ROUNDING * size
-        if not estimate.allows(claim, slack):
+        estimate = self.slopes.measure(direction, scale, analytic, atol)
+        self._noisy |= estimate.is_resolved(_PRECISION) and estimate.error > _RTOL * size
+        if not estimate.allows(analytic, atol):
             return WRONG, estimate
         if estimate.spread:
             return KINK, estimate
-        peak = self.findings[direction[0].input].peak
-        if estimate.error <= max(_PRECISION * size, _ROUNDING * peak):
+        if estimate.error <= max(_PRECISION * size, _RTOL * f.peak):
             return RIGHT, estimate
         # A gradient that is zero but for rounding has no size of its own to be measured against.
         noise = max(float(np.max(self.findings[move.input].noise)) for move in direction)
-        vanishes = abs(claim) <= 30 * noise and estimate.error <= max(
+        vanishes = abs(analytic) <= 30 * noise and estimate.error <= max(
             _PRECISION * self._largest, 1e-9, min(1e3 * noise, 1e-3)
         )
         return RIGHT if vanishes else UNCLEAR, estimate

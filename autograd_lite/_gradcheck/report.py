@@ -43,48 +43,46 @@ class Report:
         return self.status == "pass"
 
 
-def passed(examination: Examination, title: str, notes: Sequence[Row] = ()) -> Report:
+def passed(findings: Sequence[Finding], title: str, notes: Sequence[Row] = ()) -> Report:
     """The report on gradients that are right."""
-    findings = examination.findings
     rows = [("checked", _listed([_coverage(f) for f in findings])), *_doubts(findings), *notes]
-    if idle := [f.name for f in findings if f.got.size and not f.got.any()]:
-        rows.append(("note", f"the gradient of {_listed(idle)} is zero at these inputs."))
+    if zero := [f.name for f in findings if f.got.size and not f.got.any()]:
+        rows.append(("note", f"the gradient of {_listed(zero)} is zero at these inputs."))
     headline = f"gradcheck passed: the {title} agree with finite differences."
-    return _report("pass", None, examination, headline, rows)
+    return _report("pass", None, findings, headline, rows)
 
 
-def inconclusive(examination: Examination | None, title: str, reason: str | None) -> Report:
-    """The report on gradients that could not be judged, for `reason` or for their noise."""
-    rows = list(_doubts(examination.findings)) if examination else []
-    reason = reason or (
-        "most slopes cannot be measured here or nearby: the outputs change too little next to "
-        "their size or rounding noise, or they jump. Try inputs of size about 1, and float64 "
-        "throughout the function."
-    )
+def inconclusive(findings: Sequence[Finding], title: str, reason: str) -> Report:
+    """The report on gradients that could not be judged."""
     headline = f"gradcheck inconclusive: the {title} could not be judged."
-    return _report("inconclusive", None, examination, headline, [("reason", reason), *rows])
+    rows = [("reason", reason), *_doubts(findings)]
+    return _report("inconclusive", None, findings, headline, rows)
 
 
 def failed(
-    whole: Examination, title: str, culprit: str | None, blamed: tuple[Suspect, Examination] | None
+    whole: Examination,
+    title: str,
+    culprit: str | None = None,
+    blamed: tuple[Suspect, Examination] | None = None,
 ) -> Report:
     """The report on a fault. `blamed` is the operation that also fails alone, if it is a part."""
     step, own = blamed or (None, whole)
     rows = []
     if step:
+        culprit = step.name
         inside = " > ".join(step.enclosing()[-3:])
         rows.append(("called at", _clipped(str(step.line) + f" (in {inside})" * bool(inside))))
     rows += _fault(own, alone=culprit is not None)
     if own.moved:
         rows.append(("note", "found at inputs moved slightly off their kinks and ties."))
-    if step and (reached := [f.name for f in whole.findings if f.places(WRONG)]):
-        rows.append(("spoils", f"the gradient of {_listed(reached)}"))
+    if step and whole.wrong_inputs:
+        rows.append(("spoils", f"the gradient of {_listed([f.name for f in whole.wrong_inputs])}"))
     headline = f"gradcheck failed: the {title} are wrong."
     if culprit:
         what = "second derivative" if title.startswith("second") else "backward"
         headline = f"gradcheck failed: the {what} of {culprit} "
         headline += "raised an error." if own.error else "is wrong."
-    return _report("fail", culprit, whole, headline, rows)
+    return _report("fail", culprit, whole.findings, headline, rows)
 
 
 def _fault(examination: Examination, alone: bool) -> Iterator[Row]:
@@ -133,7 +131,7 @@ def _fault(examination: Examination, alone: bool) -> Iterator[Row]:
 
 
 def _wrong_elements(examination: Examination, alone: bool) -> Iterator[Row]:
-    f, *others = [f for f in examination.findings if f.places(WRONG)]
+    f, *others = examination.wrong_inputs
     wrong = f.places(WRONG)
     place = max(wrong, key=lambda p: abs(f.got.flat[p] - f.slopes[p].value))
     sampled = "sampled " * (f.overall is not None)
@@ -170,9 +168,8 @@ def _doubts(findings: Sequence[Finding]) -> Iterator[Row]:
 
 
 def _report(
-    status: Status, culprit: str | None, examination: Examination | None, headline: str,
-    rows: Sequence[Row],
-) -> Report:  # fmt: skip
+    status: Status, culprit: str | None, findings: Sequence[Finding], headline: str, rows: list[Row]
+) -> Report:
     lines = [" ".join(headline.split())]
     for label, text in rows:
         first = f"  {label}".ljust(_LABEL) + " "
@@ -186,7 +183,7 @@ def _report(
             )  # fmt: skip
     unjudged = {
         f.name: [_index(f, place) for place in places]
-        for f in (examination.findings if examination else [])
+        for f in findings
         if (places := f.places(KINK, UNCLEAR))
     }
     return Report(status, culprit, unjudged, "\n".join(lines[:_MAX_LINES]))

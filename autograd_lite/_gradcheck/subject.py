@@ -28,7 +28,7 @@ class Subject:
         point: The inputs' own values.
         indices: Integer inputs, by name; they are not varied, but can explain a fault.
         shapes: Of the floating outputs of the latest call.
-        epsilon: The rounding error of the narrowest type among them.
+        epsilon: The machine epsilon of the narrowest type among them.
     """
 
     def __init__(
@@ -38,10 +38,9 @@ class Subject:
         indices: dict[str, np.ndarray],
         state: SavedState,
     ) -> None:
-        self.call, self.indices, self.state = call, indices, state
-        self.names, self.cells = list(cells), list(cells.values())
-        self.point = [as_real(cell._array()) for cell in self.cells]
-        self.in_pairs = [is_complex(cell) for cell in self.cells]
+        self.call, self.cells, self.indices, self.state = call, cells, indices, state
+        self.point = [as_real(cell._array()) for cell in cells.values()]
+        self.in_pairs = [is_complex(cell) for cell in cells.values()]
         self.shapes: list[Shape] = []
         self.epsilon = 0.0
         # A pass must not run on into the graphs of tensors that the call merely refers to.
@@ -52,23 +51,23 @@ class Subject:
         self.state.restore()
         for tensor in self._computed:
             tensor._node = None
-        for cell, values, in_pairs in zip(self.cells, point, self.in_pairs, strict=True):
+        for cell, values, in_pairs in zip(self.cells.values(), point, self.in_pairs, strict=True):
             set_data(cell, _as_complex(values) if in_pairs else values)
             cell._trace, cell._view = TAPE, None
             cell._adopt(LabelledNode(cell.shape, cell.dtype) if tracked else None)
-        nodes = [cell._node for cell in self.cells]
+        nodes = [cell._node for cell in self.cells.values()]
         outputs = floating_leaves(self.call())
-        self.shapes = [y.shape + (2,) * (is_complex(y)) for y in outputs]
+        self.shapes = [y.shape + (2,) * is_complex(y) for y in outputs]
         self.epsilon = max((float(np.finfo(y.dtype).eps) for y in outputs), default=0.0)
         return outputs, nodes
 
     def outputs(self, point: Point) -> np.ndarray:
-        """All the outputs, end to end."""
+        """All the outputs, flattened and concatenated."""
         outputs, _ = self.run(point, tracked=False)
         return joined([y._array() for y in outputs])
 
     def gradients(self, point: Point, upstream: np.ndarray) -> list[np.ndarray | None]:
-        """What backward makes of `upstream`, with None for an input that it does not reach."""
+        """The vector-Jacobian product, with None for an input that backward does not reach."""
         outputs, nodes = self.run(point, tracked=True)
         seeds, start = [], 0
         for y, shape in zip(outputs, self.shapes, strict=True):
@@ -88,17 +87,17 @@ class Subject:
 
         def call() -> list[Tensor]:
             with running(Reverse()) as trace:
-                for cell in self.cells:
+                for cell in self.cells.values():
                     set_data(cell, snapshot(cell))
                     cell._trace = trace
                     cell._adopt(LabelledNode(cell.shape, cell.dtype))
-                nodes = [cell._node for cell in self.cells]
+                nodes = [cell._node for cell in self.cells.values()]
                 pairs = zip(floating_leaves(self.call()), upstream, strict=True)
                 seeds = [(y._node, g) for y, g in pairs if trace.owns(y) and y._node]
             found = backward(seeds, set(nodes).__contains__, retain_graph=False)
             return [wrap(found[node]) for node in nodes if node in found]
 
-        cells = dict(zip(self.names, self.cells, strict=True))
+        cells = dict(self.cells)
         for i, g in enumerate(upstream):
             cells["upstream gradient" + f" {i}" * (len(upstream) > 1)] = g
         return Subject(call, cells, self.indices, self.state)
