@@ -1,7 +1,5 @@
 """Both passes as a `Program`, got by running the engine's own backward pass under a recorder."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from autograd_lite._core import FREED, OUTPUT, Observer, Op, Options, Value, backward, mode
 from autograd_lite._ops.windows import max_pool
-from autograd_lite._program.program import Instruction, Var
+from autograd_lite._program.program import Var
 from autograd_lite._program.recorder import Recorder
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import LabelledNode
@@ -41,9 +39,8 @@ class Derivation(Observer):
 
     Attributes:
         values, gradients: Per item, its `Var` (or a constant array).
-        shares: Per (operation, position), the gradient that it gives to that operand.
-        origins: Per instruction, the operation that it computes or differentiates.
-        turn: How many of `instructions` belong to the forward pass.
+        contributions: Per (operation, position), the gradient that it gives to that operand.
+        forward_length: How many of `instructions` belong to the forward pass.
     """
 
     def __init__(self, graph: Graph, expand: bool) -> None:
@@ -56,37 +53,36 @@ class Derivation(Observer):
         self._recorder = recorder = _ShapeRecorder(expand)
         self.instructions = recorder.program.instructions
         self.values: dict[Item, Any] = {x: Var(x.shape, x.dtype) for x in graph.sources}
-        self.shares: dict[tuple[LabelledNode, int], Any] = {}
-        self.origins: dict[Instruction, LabelledNode] = {}
+        self.contributions: dict[tuple[LabelledNode, int], Any] = {}
         self.seed = Var(graph.root.shape, graph.root.dtype)
-        self._twins: dict[Any, LabelledNode] = {}
+        self._clones: dict[Any, LabelledNode] = {}
         for source in graph.sources:
             if isinstance(source, LabelledNode):  # a copy keeps its place in the order of the pass
-                self._twins[source] = copy.copy(source)
-                self._twins[source].op = None
+                self._clones[source] = copy.copy(source)
+                self._clones[source].op = None
         with recorder.active():
             for node in graph.nodes:
                 self._replay(node)
-            self.turn = len(self.instructions)
-            self._originals = {twin: node for node, twin in self._twins.items()}
+            self.forward_length = len(self.instructions)
+            self._originals = {clone: node for node, clone in self._clones.items()}
             with mode.setting(observers=(self,)):
-                seeds = [(self._twins[graph.root], recorder.tensor(self.seed))]
-                found = backward(seeds, lambda twin: not is_tuple(twin), retain_graph=True)
+                seeds = [(self._clones[graph.root], recorder.tensor(self.seed))]
+                found = backward(seeds, lambda clone: not is_tuple(clone), retain_graph=True)
             self.gradients: dict[Item, Any] = {
                 node: recorder.operand(g)
-                for twin, g in found.items()
-                if (node := self._originals[twin]).op is not FREED
+                for clone, g in found.items()
+                if (node := self._originals[clone]).op is not FREED
             }
 
     def _replay(self, node: LabelledNode) -> None:
-        """Record the operation, and make a twin of its node that has saved variables."""
+        """Record the operation, and make a clone of its node whose saved values are symbolic."""
         op, recorder, inputs = node.op, self._recorder, self.graph.inputs[node]
         assert op is not None
         operands = [self.values[x] if isinstance(x, Item) else x for x in inputs]
-        twin = self._twins[node] = copy.copy(node)
-        twin.inputs = [self._twins.get(x, x) if isinstance(x, LabelledNode) else x for x in inputs]
+        clone = self._clones[node] = copy.copy(node)
+        clone.inputs = [self._clones[x] if isinstance(x, LabelledNode) else x for x in inputs]
         if op is OUTPUT:
-            self.values[node], twin.saved = operands[0][node.options["index"]], []
+            self.values[node], clone.saved = operands[0][node.options["index"]], []
             return
         if recorder.expand and _is_opaque(node):
             raise UnsupportedError(
@@ -107,23 +103,18 @@ class Derivation(Observer):
             recorder.builder.add(op, operands, node.options, outputs)
         results = tuple(map(recorder.tensor, outputs))
         self.values[node] = outputs if op.multiple else outputs[0]
-        twin.saved = [*tensors, results if op.multiple else results[0]]
+        clone.saved = [*tensors, results if op.multiple else results[0]]
         if not recorder.expand and (op is max_pool or _is_opaque(node)):
             caches = [x for x in results if x.dtype == object]
-            twin.op = _as_one_call(node, caches or tensors)
-        self._credit(node)
+            clone.op = _as_one_call(node, caches or tensors)
 
     def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         if node not in self._originals:  # a rule may run a pass of its own, as checkpoint's does
             return
-        node = self._originals[node]
         for position, gradient in enumerate(gradients):
             if gradient is not None:
-                self.shares[node, position] = self._recorder.operand(gradient)
-        self._credit(node)
-
-    def _credit(self, node: LabelledNode) -> None:
-        self.origins |= dict.fromkeys(self.instructions[len(self.origins) :], node)
+                use = self._originals[node], position
+                self.contributions[use] = self._recorder.operand(gradient)
 
 
 def _is_opaque(node: LabelledNode) -> bool:

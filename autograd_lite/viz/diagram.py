@@ -3,51 +3,56 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from autograd_lite._tensor.labels import Constant
-from autograd_lite.viz.folding import Call, Loop, Stage, Unit, steps_in
+from autograd_lite.viz.folding import Call, Step, Unit, nodes_in
 from autograd_lite.viz.graph import Item, is_parameter, is_source, scopes
 from autograd_lite.viz.naming import Names
 
 Kind = Literal["input", "parameter", "operation", "module", "tensor", "output"]
+_SOURCES = ("input", "parameter")
 
-_CROWD = 8  # more sources of one shape share a box; a source with more readers is drawn per reader
+# More sources of one shape share a box; a source with more readers is drawn once per reader.
+_MAX_FAN = 8
 
 
 @dataclass(eq=False)
 class Box:
-    """A tensor or a step. In a loop it stands for one of each turn."""
+    """A tensor or a step. In a loop it stands for one from each iteration."""
 
     kind: Kind
     items: list[Item]  # the values that it shows
-    steps: Sequence[Stage] = ()
+    steps: Sequence[Step] = ()
     parameters: list[Item] = field(default_factory=list)  # those folded into a module's box
 
 
 @dataclass(eq=False)
 class Frame:
-    """The outline of an opened module, or of a loop that has `turns` turns."""
+    """The outline of an opened module, or of a loop."""
 
     modules: Sequence[Any] = ()
-    turns: int = 1
+    iterations: int = 1
     parts: list[Box | Frame] = field(default_factory=list)
 
-    def boxes(self) -> list[Box]:
-        """Every box inside, at any depth."""
-        return [box for x in self.parts for box in (x.boxes() if isinstance(x, Frame) else [x])]
+    def walk(self) -> Iterator[Box | Frame]:
+        """Everything inside, depth first."""
+        for part in self.parts:
+            yield part
+            if isinstance(part, Frame):
+                yield from part.walk()
 
 
 @dataclass(eq=False)
 class Arrow:
-    """Carries `item` to `step`. In a loop, on the last turn; `back` leads to the next turn."""
+    """Carries `item` to `step`. In a loop, on the last iteration; `back` marks a back edge."""
 
     tail: Box
     head: Box
     item: Item
-    step: Stage | None = None
+    step: Step | None = None
     back: bool = False
     tracked: bool = True  # a gradient flows against it
 
@@ -62,14 +67,14 @@ class Diagram:
         self.arrows: list[Arrow] = []
         self._order: dict[Box, int] = {}
         self._frames: dict[Box, Frame] = {}
-        self._hidden: set[tuple[Stage, Item]] = set()
+        self._hidden: set[tuple[Step, Item]] = set()
         self._layers: dict[Item, Unit] = {}
         if not units:
             self._add(Box("parameter", [self.graph.root]), self.top)
         self._place([units], self.top)
         self._connect()
         self._repeat_shared_sources()
-        self.boxes = self.top.boxes()
+        self.boxes = [x for x in self.top.walk() if isinstance(x, Box)]
 
     def _add(self, box: Box, frame: Frame) -> Box:
         frame.parts.append(box)
@@ -77,29 +82,30 @@ class Diagram:
         self.homes |= dict.fromkeys(box.items, box)
         return box
 
-    def _place(self, turns: list[list[Any]], frame: Frame) -> None:
-        for alike in zip(*turns, strict=True):
-            if isinstance(alike[0], Stage):
+    def _place(self, iterations: list[list[Any]], frame: Frame) -> None:
+        for alike in zip(*iterations, strict=True):
+            if isinstance(alike[0], Step):
                 self._place_step(alike, frame)
                 continue
             if isinstance(alike[0], Call):
                 inner, parts = Frame([x.module for x in alike]), [x.parts for x in alike]
             else:
-                assert isinstance(alike[0], Loop)
-                inner, parts = Frame(turns=len(alike[0].turns)), [t for x in alike for t in x.turns]
-                self._note_stack(alike)
+                inner = Frame(iterations=len(alike[0].iterations))
+                parts = [body for loop in alike for body in loop.iterations]
+                for loop in alike:
+                    self._note_stack(loop.iterations)
             self._place(parts, inner)
             frame.parts.append(inner)
 
-    def _note_stack(self, loops: Sequence[Loop]) -> None:
+    def _note_stack(self, iterations: list[list[Unit]]) -> None:
         """A stack of like modules needs no arrows from one to the next: "× 6" says it."""
-        for loop in loops:
-            first, second = (getattr(turn[0], "module", None) for turn in loop.turns[:2])
-            for turn in loop.turns if len(loop.turns[0]) == 1 and first is not second else ():
-                self._layers |= {node: turn[0] for step in steps_in(turn) for node in step.nodes}
+        first, second = (getattr(body[0], "module", None) for body in iterations[:2])
+        if len(iterations[0]) == 1 and first is not second:
+            for body in iterations:
+                self._layers |= dict.fromkeys(nodes_in(body), body[0])
 
-    def _place_step(self, steps: Sequence[Stage], frame: Frame) -> None:
-        own = {id(x) for step in steps for x in _parameters(step.module)}
+    def _place_step(self, steps: Sequence[Step], frame: Frame) -> None:
+        own = _parameter_ids(step.module for step in steps if step.module is not None)
         folded: dict[Item, None] = {}
         for step in steps:
             for x in filter(is_source, step.inputs):
@@ -111,9 +117,9 @@ class Diagram:
 
         columns: list[Any] = list(zip(*[step.outputs for step in steps], strict=True))
         named = [c for c in columns if any(x in self._given or x is self.graph.root for x in c)]
-        named = named if len(named) <= _CROWD else [c for c in named if self.graph.root in c]
+        named = named if len(named) <= _MAX_FAN else [c for c in named if self.graph.root in c]
         unnamed = [x for column in columns if column not in named for x in column]
-        whole = bool(own) or steps[0].turns > 1
+        whole = bool(own) or steps[0].iterations > 1
         box = self._add(Box("module" if whole else "operation", unnamed, steps, [*folded]), frame)
         self.homes |= {node: box for step in steps for node in step.nodes}
         for step in steps:
@@ -126,19 +132,19 @@ class Diagram:
             result = self._add(Box(kind, list(column)), self.top if last else frame)
             self.arrows.append(Arrow(box, result, column[-1]))
 
-    def _is_internal(self, source: Item, step: Stage) -> bool:
+    def _is_internal(self, source: Item, step: Step) -> bool:
         """Whether it is a constant that a function or module made for itself."""
         unnamed = isinstance(source, Constant) and source not in self._given
         return unnamed and source not in self.graph.operands(step.nodes[0])
 
-    def _place_sources(self, steps: Sequence[Stage], frame: Frame) -> None:
+    def _place_sources(self, steps: Sequence[Step], frame: Frame) -> None:
         columns: list[Any] = list(zip(*[step.inputs for step in steps], strict=True))
         hidden = {x for step in steps for x in step.inputs if (step, x) in self._hidden}
-        crowds: dict[Any, list[Item]] = {}
+        groups: dict[Any, list[Item]] = {}
         for x in filter(is_source, steps[0].inputs if len(steps) == 1 else []):
-            crowds.setdefault((is_parameter(x), x.shape), []).append(x)
-        own = {id(x) for module in frame.modules for x in _parameters(module)}
-        for column in [*[crowd for crowd in crowds.values() if len(crowd) > _CROWD], *columns]:
+            groups.setdefault((is_parameter(x), x.shape), []).append(x)
+        own = _parameter_ids(frame.modules)
+        for column in [*[group for group in groups.values() if len(group) > _MAX_FAN], *columns]:
             new = [x for x in dict.fromkeys(column) if is_source(x) and x not in hidden]
             new = [x for x in new if x not in self.homes or self.homes[x].steps]
             if new:
@@ -150,10 +156,9 @@ class Diagram:
         arrows: dict[tuple[Box, Box], Arrow] = {}
         for head in self._order:
             for step in head.steps:
-                inside = set(step.nodes)
                 wanted = {
                     x
-                    for node in inside
+                    for node in step.nodes
                     for x, want in zip(self.graph.inputs[node], node.wanted, strict=True)
                     if want
                 }
@@ -171,23 +176,23 @@ class Diagram:
         seen = set()
         for arrow in self.arrows:
             tail = arrow.tail
-            if tail.kind in ("input", "parameter") and readers[tail] > _CROWD:
+            if tail.kind in _SOURCES and readers[tail] > _MAX_FAN:
                 if tail in seen:
                     arrow.tail = replace(tail)
                     self._frames[arrow.head].parts.append(arrow.tail)
                 seen.add(tail)
 
     def ranks(self) -> dict[Box, int]:
-        """How many boxes come before each on the longest way to it. Sources sit by their reader."""
+        """The length of the longest path to each box. Sources sit just before their reader."""
         ranks = dict.fromkeys(self.boxes, 0)
         onward = sorted((x for x in self.arrows if not x.back), key=lambda x: self._order[x.head])
         for arrow in onward:
             ranks[arrow.head] = max(ranks[arrow.head], ranks[arrow.tail] + 1)
         for arrow in reversed(onward):
-            if arrow.tail.kind in ("input", "parameter"):
+            if arrow.tail.kind in _SOURCES:
                 ranks[arrow.tail] = ranks[arrow.head] - 1
         return ranks
 
 
-def _parameters(module: Any) -> list[Any]:
-    return [] if module is None else [x for _, x in module.named_parameters()]
+def _parameter_ids(modules: Iterable[Any]) -> set[int]:
+    return {id(x) for module in modules for _, x in module.named_parameters()}

@@ -20,12 +20,12 @@ _STYLES = {
     "tensor": {"fillcolor": "#e6f3fb", "color": "#56b4e9"},
     "output": {"fillcolor": "#cdefe3", "color": "#009e73", "penwidth": "2.5"},
 }
-_WIDEST = 64  # characters in a line
+_MAX_LINE = 64  # characters in a line
 
 
 def _text(text: str, size: float, colour: str = _INK, bold: bool = False) -> str:
     text = printable(text)
-    text = text if len(text) <= _WIDEST else text[: _WIDEST - 1] + "…"
+    text = text if len(text) <= _MAX_LINE else text[: _MAX_LINE - 1] + "…"
     # Graphviz expands \N and the like even here, and its parser stumbles over "]".
     text = html.escape(text).replace("\\", "\\\\").replace("]", "&#93;")
     text += " " * (sum(ord(c) > 0x2000 for c in text) * 2 // 3)  # it takes wide letters for narrow
@@ -64,19 +64,10 @@ def _legend(captions: Captions) -> str:
         if kind in kinds and kind != "operation"
     ]
     cells.append(f"<td>{_text('–– forward', 9, _INK)}</td>")
-    cells += [f"<td>{_text('- - gradient', 9, GRADIENT)}</td>"] * _shows_gradients(captions)
+    cells += [f"<td>{_text('- - gradient', 9, GRADIENT)}</td>"] * captions.shows_gradients
     key = f'<table border="0" cellspacing="5" cellpadding="3"><tr>{"".join(cells)}</tr></table>'
     note = [f'<td><font point-size="9" color="{_MUTED}">{captions.note}</font></td>']
     return _table(['<td height="8"></td>', f"<td>{key}</td>", *note * bool(captions.note)], 0)
-
-
-def _shows_gradients(captions: Captions) -> bool:
-    return captions.graph.after_backward or captions.formulas
-
-
-def box_ids(captions: Captions) -> dict[Box, str]:
-    """The id of each box's element in the SVG. Arrow i is arrow{i}, with gradient{i}."""
-    return {box: f"box{i}" for i, box in enumerate(captions.diagram.boxes)}
 
 
 def to_digraph(captions: Captions, direction: str, legend: bool) -> graphviz.Digraph:
@@ -89,18 +80,15 @@ def to_digraph(captions: Captions, direction: str, legend: bool) -> graphviz.Dig
         | {"width": "0.5", "height": "0.5" if direction == "LR" else "0.4", "penwidth": "1.2"},
         edge_attr={"color": _INK, "arrowsize": "0.6", "penwidth": "1.1", **font},
     )
-    ids = box_ids(captions)
-    _add_frame(digraph, captions.diagram.top, captions, ids, direction)
+    _add_frame(digraph, captions.diagram.top, captions, direction)
     for number, arrow in enumerate(captions.diagram.arrows):
-        _add_arrow(digraph, number, arrow, captions, ids)
+        _add_arrow(digraph, number, arrow, captions)
     if legend:  # last, or the frames would inherit it
         digraph.attr(label=_legend(captions), labelloc="b")
     return digraph
 
 
-def _add_frame(
-    digraph: graphviz.Digraph, frame: Frame, captions: Captions, ids: dict[Box, str], direction: str
-) -> None:
+def _add_frame(digraph: graphviz.Digraph, frame: Frame, captions: Captions, direction: str) -> None:
     for part in frame.parts:
         if isinstance(part, Box):
             caption, style = captions.of[part], _STYLES[part.kind]
@@ -109,7 +97,8 @@ def _add_frame(
             if caption.problems:
                 style = style | {"shape": "box", "color": _TROUBLE, "penwidth": "3"}
                 style |= {"margin": "0.1,0.08"}
-            digraph.node(ids[part], _label(part, caption, direction), id=ids[part], **style)
+            name = captions.ids[part]
+            digraph.node(name, _label(part, caption, direction), id=name, **style)
             continue
         number = list(captions.frames).index(part)
         with digraph.subgraph(name=f"cluster{number}") as cluster:
@@ -126,24 +115,20 @@ def _add_frame(
                 cluster.attr(style="rounded,filled,dashed", color=_MUTED, fillcolor="#1f293308")
             label = _table([f'<td align="left">{text}</td>' for text in texts], padding=0)
             cluster.attr(label=label, labeljust="l", labelloc="t", margin="10")
-            _add_frame(cluster, part, captions, ids, direction)
+            _add_frame(cluster, part, captions, direction)
 
 
-def _add_arrow(
-    digraph: graphviz.Digraph, number: int, arrow: Arrow, captions: Captions, ids: dict[Box, str]
-) -> None:
-    # An arrow to the next turn is laid out the other way round, so that the graph has no cycle.
+def _add_arrow(digraph: graphviz.Digraph, number: int, arrow: Arrow, captions: Captions) -> None:
+    # A back edge is laid out reversed, so that the graph has no cycle.
     way = -1 if arrow.back else 1
-    weight = 0 if arrow.back else 1 if arrow.tail.kind == "parameter" else 4
-    style = {
-        "id": f"arrow{number}",
-        "weight": str(weight),
-        "dir": "back" if arrow.back else "forward",
-    }
+    weight = "0" if arrow.back else "1" if arrow.tail.kind == "parameter" else "4"
+    style = {"id": f"arrow{number}", "weight": weight, "dir": "back" if arrow.back else "forward"}
     texts = [_text("next step", 10, _MUTED)] * arrow.back
-    if arrow.tracked and _shows_gradients(captions):
+    if arrow.tracked and captions.shows_gradients:
         style |= {"dir": "both", "color": ":".join((_INK, GRADIENT)[::way]), "class": "two-way"}
-        formula = captions.arrow_formula(arrow) if captions.formulas else None
-        texts += [_text(x, 11, GRADIENT) for x in textwrap.wrap(printable(formula or ""), 42)]
+        if captions.formulas and arrow.step:
+            formula = captions.formulas_of(arrow.step).gradient_of(arrow.item) or ""
+            texts += [_text(x, 11, GRADIENT) for x in textwrap.wrap(printable(formula), 42)]
     label = _table([f"<td>{'<br/>'.join(texts)}</td>"], padding=7) if texts else None
-    digraph.edge(*(ids[arrow.tail], ids[arrow.head])[::way], label, **style)
+    ends = captions.ids[arrow.tail], captions.ids[arrow.head]
+    digraph.edge(*ends[::way], label, **style)

@@ -23,7 +23,7 @@ from autograd_lite.viz.text import to_text
 MAX_BOXES = 2_000
 MAX_DETOUR = 6_000  # rows that arrows pass over, in all; Graphviz lays out a node for each
 _READABLE = 30  # boxes; without `depth`, modules open as far as this allows
-_WIDEST = 12  # boxes in a row; without `direction`, a longer picture runs downwards
+_MAX_ROW = 12  # boxes in a row; without `direction`, a longer picture runs downwards
 
 _FORMATS: dict[str, Callable[[Drawing], bytes]] = {
     ".svg": lambda drawing: drawing.svg.encode(),
@@ -123,10 +123,9 @@ def draw(
             f"{detour:,} rows; the limits are {MAX_BOXES:,} and {MAX_DETOUR:,}. Keep fold=True, "
             "pass a smaller depth=, group the operations into modules, or draw fewer steps."
         )
-    short = max(ranks.values()) < (_WIDEST // 2 if formulas else _WIDEST)
-    drawing = Drawing(
-        Captions(diagram, names, formulas), direction or ("LR" if short else "TB"), legend
-    )
+    short = max(ranks.values()) < (_MAX_ROW // 2 if formulas else _MAX_ROW)
+    direction = direction or ("LR" if short else "TB")
+    drawing = Drawing(Captions(diagram, names, formulas), direction, legend)
     if path is not None:
         drawing.save(path)
     return drawing

@@ -1,24 +1,23 @@
 """A derivation as equations: which values get a line of their own, and which are written inline."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from autograd_lite._core import ELEMENTWISE
+from autograd_lite._core import ELEMENTWISE, Op
 from autograd_lite._core.dtypes import is_complex
 from autograd_lite._ops.elementwise import zero_wins
 from autograd_lite._ops.shapes import transpose
-from autograd_lite._program.program import Instruction, Var
-from autograd_lite._tensor.labels import LabelledNode
-from autograd_lite.viz.graph import Item, is_parameter
+from autograd_lite._program.program import Var
+from autograd_lite.viz.folding import Step
+from autograd_lite.viz.graph import Item
 from autograd_lite.viz.naming import Names
 from autograd_lite.viz.notation import Notation, Tree, call
 
-_LONGEST = 8  # operations in one expression, past which it gets a name
+_MAX_INLINE = 8  # operations in one expression, past which it gets a name
+_MAX_OUTPUTS = 6  # of one step, that get a formula
 
 
 class Equation(NamedTuple):
@@ -40,11 +39,9 @@ def equations(
 ) -> tuple[list[Equation], list[Equation]]:
     """The forward and the backward pass, from the `known` trees of the sources and the seed."""
     derivation, graph, resolve = notation.derivation, names.graph, notation.resolve
-    shown: list[Item] = [
-        x for x in reversed(graph.nodes) if x in names.given and x is not graph.root
-    ]
-    values = [*reversed(shown), *[graph.root] * (graph.root in graph.inputs)]
-    shown += [x for x in reversed(graph.sources) if is_parameter(x)]
+    named = [x for x in graph.nodes if x in names.given and x is not graph.root]
+    values: list[Item] = [*named, *[graph.root] * (graph.root in graph.inputs)]
+    shown = reversed([*graph.parameters, *named])
     targets: dict[Any, list[str]] = {}  # a value may have several names: dZ and db, in Z = X + b
     for item in values:
         targets.setdefault(resolve(derivation.values[item]), []).append(spell(names.of(item)))
@@ -69,10 +66,10 @@ def equations(
     passes: tuple[list[Equation], list[Equation]] = ([], [])
     trees, sizes = dict(known), Counter[Var]()
 
-    def state(name: str, tree: Tree) -> None:
+    def emit(name: str, tree: Tree) -> None:
         passes[name not in forward_names].append(Equation([name], tree))
 
-    def invent(var: Var) -> str:
+    def temporary_name(var: Var) -> str:
         name_of, item = owners.get(id(var), (None, None))
         if name_of and item and item not in names.given:
             return name_of(item)
@@ -81,7 +78,7 @@ def equations(
     for var, tree in known.items():
         for name in targets.get(var, ()):
             if not isinstance(tree, ast.Name) or tree.id != name:
-                state(name, tree)
+                emit(name, tree)
     for index, instruction in enumerate(derivation.instructions):
         if not any(x in uses for x in instruction.outputs):
             continue
@@ -89,25 +86,25 @@ def equations(
         parts = [trees[x] if type(x) is Var else notation.literal(x) for x in operands]
         tree, var = notation.tree(instruction, parts), instruction.outputs[0]
         size = 1 + sum(sizes[x] for x in operands if type(x) is Var)
-        once = uses[var] == 1 or (size == 1 and _is_trivial(instruction))
-        if once and size <= _LONGEST and var not in targets and not instruction.op.multiple:
+        once = uses[var] == 1 or (size == 1 and _is_trivial(instruction.op))
+        if once and size <= _MAX_INLINE and var not in targets and not instruction.op.multiple:
             trees[var], sizes[var] = tree, size
             continue
-        groups = [targets.get(x) or [spell(invent(x))] for x in instruction.outputs]
-        passes[index >= derivation.turn].append(Equation([group[0] for group in groups], tree))
+        groups = [targets.get(x) or [spell(temporary_name(x))] for x in instruction.outputs]
+        passes[index >= derivation.forward_length].append(
+            Equation([group[0] for group in groups], tree)
+        )
         for var, (first, *others) in zip(instruction.outputs, groups, strict=True):
             trees[var] = ast.Name(first)
             for name in others:
-                state(name, trees[var])
+                emit(name, trees[var])
     return passes[0], passes[1] + constant
 
 
-def _is_trivial(instruction: Instruction) -> bool:
+def _is_trivial(op: Op) -> bool:
     """Whether it reads better written twice than named, as 1 - A and W.T do."""
-    op = instruction.op
-    return op is transpose or (
-        op.family is ELEMENTWISE and bool(op.formula) and op is not zero_wins
-    )
+    is_operator = op.family is ELEMENTWISE and bool(op.formula) and op is not zero_wins
+    return is_operator or op is transpose
 
 
 class _TooLong(Exception):
@@ -117,24 +114,17 @@ class _TooLong(Exception):
 class StepFormulas:
     """The formulas of one box in a picture, over the names of the values that enter and leave it.
 
-    A formula too long to read is written as a call of `label`.
+    A formula too long to read is written as a call of the step's label.
     """
 
-    def __init__(
-        self,
-        notation: Notation,
-        names: Names,
-        label: str,
-        nodes: Iterable[LabelledNode],
-        inputs: list[Item],
-        outputs: list[LabelledNode],
-    ) -> None:
-        self.notation, self.names, self.label = notation, names, label
-        self.nodes, self.inputs, self.outputs = set(nodes), inputs, outputs
+    def __init__(self, notation: Notation, names: Names, step: Step) -> None:
+        self.notation, self.names, self.label = notation, names, step.label
+        self.nodes, self.inputs = set(step.nodes), step.inputs
+        self.outputs = step.outputs[-_MAX_OUTPUTS:]
         self.derivation = notation.derivation
 
     def _tree(self, value: Any, known: Mapping[int, str]) -> Tree:
-        budget = iter(range(2 * _LONGEST))
+        budget = iter(range(2 * _MAX_INLINE))
         named = {x for x in self.derivation.gradients.values() if type(x) is Var and id(x) in known}
 
         def build(x: Any) -> Tree:
@@ -181,29 +171,33 @@ class StepFormulas:
             lines.append(str(Equation([self.names.of(item)], tree)))
         return lines
 
-    def backward(self, item: Item) -> str | None:
+    def backward(self) -> list[str]:
+        """One equation per input that gets a gradient."""
+        return list(filter(None, map(self.gradient_of, self.inputs)))
+
+    def gradient_of(self, item: Item) -> str | None:
         """What this step gives to the gradient of one of its inputs, if anything."""
         derivation, names = self.derivation, self.names
-        uses = [use for use in names.graph.uses[item] if use in derivation.shares]
-        shares = [derivation.shares[use] for use in uses if use[0] in self.nodes]
-        if not shares:
+        uses = [use for use in names.graph.uses[item] if use in derivation.contributions]
+        terms = [derivation.contributions[use] for use in uses if use[0] in self.nodes]
+        if not terms:
             return None
-        arriving = {}
+        upstream = {}
         for x in filter(derivation.gradients.__contains__, self.outputs):
             gradient = self.notation.resolve(derivation.gradients[x])
             name = names.of_gradient(x if x in names.given else self._alias(x))
             if is_complex(x) and type(gradient) is Var and gradient.source:
                 # Rules work on the conjugate of a complex gradient.
                 gradient, name = self.notation.resolve(gradient.source.operands[0]), f"conj({name})"
-            arriving[id(gradient)] = name
-        known = self._known([*self.outputs, *self.inputs]) | arriving
+            upstream[id(gradient)] = name
+        known = self._known([*self.outputs, *self.inputs]) | upstream
         try:
-            if len(shares) > _LONGEST:
+            if len(terms) > _MAX_INLINE:
                 raise _TooLong
-            trees = [self._tree(share, known) for share in shares]
+            trees = [self._tree(term, known) for term in terms]
             tree = functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), trees)
             tree = call("conj", tree) if is_complex(item) else tree
         except _TooLong:
-            tree = call(f"{self.label}_backward", *map(ast.Name, arriving.values()))
-        sign = "=" if len(shares) == len(uses) else "+="
+            tree = call(f"{self.label}_backward", *map(ast.Name, upstream.values()))
+        sign = "=" if len(terms) == len(uses) else "+="
         return f"{names.of_gradient(item)} {sign} {ast.unparse(tree)}"

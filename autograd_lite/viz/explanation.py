@@ -18,12 +18,12 @@ from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.viz import latex
 from autograd_lite.viz.derivation import Derivation
 from autograd_lite.viz.equations import Equation, equations
-from autograd_lite.viz.graph import Graph, Item, is_parameter
+from autograd_lite.viz.graph import Graph, is_parameter
 from autograd_lite.viz.naming import Names, printable, variables_of
 from autograd_lite.viz.notation import Notation, Tree, call
 from autograd_lite.viz.numpy_source import NumPyNotation
 
-_LARGEST_EMBEDDED = 4096  # elements; a larger unnamed constant is an argument of the code
+_MAX_EMBEDDED = 4096  # elements; a larger unnamed constant is an argument of the code
 
 
 class Explanation:
@@ -48,7 +48,7 @@ class Explanation:
         self._embedded = {
             x: array
             for x, array in copies.items()
-            if array is not None and array.size <= _LARGEST_EMBEDDED
+            if array is not None and array.size <= _MAX_EMBEDDED
             if x not in names.given and not is_parameter(x)
         }
         self.arguments = {names.of(x): copies[x] for x in copies if x not in self._embedded}
@@ -93,17 +93,16 @@ class Explanation:
         given: Tree = ast.Name(spell(seed)) if self._takes_seed else ast.Constant(1)
         start = Equation([spell(seed)], call("np.full", shape, given, dtype))
         constants = [
-            Equation([spell(names.of(x))], notation.literal(x_value))
-            for x, x_value in self._embedded.items()
+            Equation([spell(names.of(x))], notation.literal(array))
+            for x, array in self._embedded.items()
         ]
         signature = [name for name in self.arguments if spell(name) == name]
         signature += [f"{spell(seed)}=1"] * bool(self._takes_seed)
         others = [f"{spell(x)} = named[{x!r}]" for x in self.arguments if spell(x) != x]
-        leaves: list[Item] = [x for x in graph.sources if x in derivation.gradients]
+        leaves = [x for x in graph.sources if x in derivation.gradients]
         results = [f"{names.of(x)!r}: {spell(names.of_gradient(x))}" for x in leaves]
-        used = {
-            x.id for _, tree in forward + backward for x in ast.walk(tree) if type(x) is ast.Name
-        }
+        trees = [tree for _, tree in forward + backward]
+        used = {x.id for tree in trees for x in ast.walk(tree) if type(x) is ast.Name}
         computed = [
             names.of(x)
             for x in self._embedded
@@ -121,14 +120,9 @@ class Explanation:
         if any("zero_wins" in str(line) for line in backward):
             heading += "; zero_wins(g, x) is x, but 0 where g is 0 and x is NaN"
         lines = [*others, *constants, "# forward", *forward, heading, start, *backward]
-        function = "\n    ".join(
-            [
-                '@np.errstate(all="ignore")\n'
-                f"def gradients({', '.join(signature + ['**named'] * bool(others))}):",
-                *map(str, lines),
-                f"return {{{', '.join(results)}}}",
-            ]
-        )
+        signature += ["**named"] * bool(others)
+        header = f'@np.errstate(all="ignore")\ndef gradients({", ".join(signature)}):'
+        function = "\n    ".join([header, *map(str, lines), f"return {{{', '.join(results)}}}"])
         imports = "\n".join(sorted(notation.imports))
         return "\n\n\n".join([imports, function, *notation.definitions]) + "\n"
 

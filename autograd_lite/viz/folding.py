@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -12,14 +12,14 @@ from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite.viz.graph import Item, is_parameter, scopes
 from autograd_lite.viz.naming import Names
 
-_FEWEST_TURNS = 3
-_FEWEST_FOLDED = 16  # operations; a shorter run reads better in full
-_LONGEST_OPEN_BODY = 8  # steps; a longer loop body of bare operations becomes one box
+_MIN_ITERATIONS = 3
+_MIN_FOLDED = 16  # operations; a shorter run reads better in full
+_MAX_OPEN_BODY = 8  # steps; a longer loop body of bare operations becomes one box
 _PERIODS_TRIED = 64
 
 
 @dataclass(eq=False)
-class Stage:
+class Step:
     """What a picture shows as one operation: a primitive, a function, a module or a whole loop."""
 
     label: str
@@ -27,8 +27,8 @@ class Stage:
     inputs: list[Item]
     outputs: list[LabelledNode]
     module: Any = None
-    body: Sequence[str] = ()  # for a loop, the labels of one turn
-    turns: int = 1
+    body: Sequence[str] = ()  # for a loop, the labels of one iteration
+    iterations: int = 1
 
 
 @dataclass(eq=False)
@@ -43,22 +43,20 @@ class Call:
 class Loop:
     """Runs of units that do the same to the same shapes."""
 
-    turns: list[list[Unit]]
+    iterations: list[list[Unit]]
 
 
-Unit: TypeAlias = Stage | Call | Loop
+Unit: TypeAlias = Step | Call | Loop
 
 
-def steps_in(units: Sequence[Unit]) -> list[Stage]:
-    """Every step, in the order in which they ran."""
-    steps: list[Stage] = []
+def nodes_in(units: Sequence[Unit]) -> Iterator[LabelledNode]:
+    """Every operation, in the order in which they ran."""
     for unit in units:
-        if isinstance(unit, Stage):
-            steps.append(unit)
+        if isinstance(unit, Step):
+            yield from unit.nodes
         else:
-            for parts in [unit.parts] if isinstance(unit, Call) else unit.turns:
-                steps += steps_in(parts)
-    return steps
+            for parts in [unit.parts] if isinstance(unit, Call) else unit.iterations:
+                yield from nodes_in(parts)
 
 
 class Folder:
@@ -78,14 +76,14 @@ class Folder:
         return self._units(self.graph.nodes, 0, depth)
 
     def _units(self, nodes: list[LabelledNode], level: int, depth: int) -> list[Unit]:
-        def maker(node: LabelledNode) -> int:
+        def call_id(node: LabelledNode) -> int:
             calls = self._calls[node]
             if level < len(calls):
                 return id(calls[level])
             return id(node.inputs[0] if node.op is OUTPUT else node)
 
         units: list[Unit] = []
-        for _, run in groupby(nodes, maker):
+        for _, run in groupby(nodes, call_id):
             first, *_ = group = list(run)
             assert first.op is not None
             calls = self._calls[first]
@@ -104,14 +102,14 @@ class Folder:
 
     def _biased_product(self, before: Unit, addition: list[LabelledNode]) -> list[LabelledNode]:
         """The nodes of W @ X, if nothing but the addition of a bias names or uses it."""
-        if not isinstance(before, Stage) or before.label != "matmul":
+        if not isinstance(before, Step) or before.label != "matmul":
             return []
         product, operands = before.nodes[-1], self.graph.operands(addition[0])
         private = product not in self._given and len(self.graph.uses[product]) == 1
         biased = product in operands and any(map(is_parameter, operands))
         return before.nodes if private and biased else []
 
-    def _step(self, label: str, nodes: list[LabelledNode], **details: Any) -> Stage:
+    def _step(self, label: str, nodes: list[LabelledNode], **details: Any) -> Step:
         graph, inside = self.graph, set(nodes)
         inputs = dict.fromkeys(x for node in nodes for x in graph.operands(node) if x not in inside)
         outputs = [
@@ -119,19 +117,19 @@ class Folder:
             for node in nodes
             if node is graph.root or any(user not in inside for user, _ in graph.uses[node])
         ]
-        return Stage(label, nodes, list(inputs), outputs, **details)
+        return Step(label, nodes, list(inputs), outputs, **details)
 
     def _signature(self, unit: Unit) -> int:
         """A number that is equal for units which a picture would show alike."""
         key: tuple[Any, ...]
-        if isinstance(unit, Stage):
+        if isinstance(unit, Step):
             ends = [tuple(x.shape for x in items) for items in (unit.inputs, unit.outputs)]
             inner = unit.module is not None and tuple(node.op for node in unit.nodes)
-            key = (unit.label, unit.turns, tuple(unit.body), inner, *ends)
+            key = (unit.label, unit.iterations, tuple(unit.body), inner, *ends)
         elif isinstance(unit, Call):
             key = (type(unit.module), *map(self._signature, unit.parts))
         else:
-            key = (len(unit.turns), *map(self._signature, unit.turns[0]))
+            key = (len(unit.iterations), *map(self._signature, unit.iterations[0]))
         return self._signatures.setdefault(key, len(self._signatures))
 
     def _with_loops(self, units: list[Unit]) -> list[Unit]:
@@ -145,17 +143,17 @@ class Folder:
         while start < len(units):
             period, count = _longest_run(signatures, following, start)
             run = units[start : start + period * count]
-            nodes = [node for step in steps_in(run) for node in step.nodes] if count > 1 else []
-            if len(nodes) < _FEWEST_FOLDED:
+            nodes = list(nodes_in(run)) if count > 1 else []
+            if len(nodes) < _MIN_FOLDED:
                 folded.append(units[start])
                 start += 1
                 continue
-            turns = [self._with_loops(run[i : i + period]) for i in range(0, len(run), period)]
-            bare = [x.label for x in turns[0] if isinstance(x, Stage) and x.module is None]
-            if len(bare) == len(turns[0]) > _LONGEST_OPEN_BODY:
-                folded.append(self._step("loop", nodes, body=bare, turns=count))
+            iterations = [self._with_loops(run[i : i + period]) for i in range(0, len(run), period)]
+            bare = [x.label for x in iterations[0] if isinstance(x, Step) and x.module is None]
+            if len(bare) == len(iterations[0]) > _MAX_OPEN_BODY:
+                folded.append(self._step("loop", nodes, body=bare, iterations=count))
             else:
-                folded.append(Loop(turns))
+                folded.append(Loop(iterations))
             start += len(run)
         return folded
 
@@ -166,7 +164,7 @@ def _longest_run(signatures: list[int], following: dict[int, int], start: int) -
     for _ in range(_PERIODS_TRIED):
         end = following.get(end, len(signatures))
         period, length = end - start, 0
-        if start + _FEWEST_TURNS * period > len(signatures):
+        if start + _MIN_ITERATIONS * period > len(signatures):
             break
         if best[1] > 1 and period % best[0] == 0 and period < best[0] * best[1]:
             continue
@@ -175,6 +173,6 @@ def _longest_run(signatures: list[int], following: dict[int, int], start: int) -
         ):
             length += 1
         count = 1 + length // period
-        if count >= _FEWEST_TURNS and period * count > best[0] * best[1]:
+        if count >= _MIN_ITERATIONS and period * count > best[0] * best[1]:
             best = period, count
     return best

@@ -1,19 +1,19 @@
 """`Graph`: everything that an output came from, and what is still known of its values."""
 
-from __future__ import annotations
-
+import functools
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from autograd_lite._core import FREED, OUTPUT, TAPE, Value
+from autograd_lite._core import FREED, OUTPUT, TAPE, Op, Value
+from autograd_lite._objects.source import SourceLine
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.labels import Constant, LabelledNode
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.checkpoint import recomputed
 from autograd_lite.errors import GradientError, LimitError, UnsupportedError
-from autograd_lite.viz.inspection import Notes, Statistics
+from autograd_lite.viz.inspection import Statistics
 
 Item: TypeAlias = LabelledNode | Constant
 """A value in the graph: a node's output, a leaf or an untracked operand."""
@@ -21,9 +21,14 @@ Item: TypeAlias = LabelledNode | Constant
 MAX_NODES = 200_000
 
 
+def op_of(operand: Any) -> Op | None:
+    """The operation that made it: None for a leaf, an untracked operand or a scalar."""
+    return getattr(operand, "op", None)
+
+
 def is_source(item: Item) -> bool:
     """Whether no operation of the graph made this value."""
-    return isinstance(item, Constant) or item.op is None or item.op is FREED
+    return op_of(item) in (None, FREED)
 
 
 def is_parameter(item: Item) -> bool:
@@ -33,7 +38,7 @@ def is_parameter(item: Item) -> bool:
 
 def is_tuple(item: Item) -> bool:
     """Whether this stands for all the outputs of an operation with several."""
-    return isinstance(item, LabelledNode) and item.op is not None and item.op.multiple
+    return (op := op_of(item)) is not None and op.multiple
 
 
 def scopes(node: LabelledNode) -> list[Any]:
@@ -43,6 +48,11 @@ def scopes(node: LabelledNode) -> list[Any]:
         calls.append(scope)
         scope = scope[1]
     return calls[::-1]
+
+
+def _notes(item: Any) -> Any:
+    """The `Notes`, if any, that `inspect` kept of the operation that made `item`."""
+    return getattr(item.inputs[0] if op_of(item) is OUTPUT else item, "notes", None)
 
 
 def _plain(value: Value) -> np.ndarray | None:
@@ -62,6 +72,8 @@ class Graph:
     Attributes:
         nodes: The operations, in the order in which they ran.
         sources: The leaves and untracked operands, in the order of their first use.
+        parameters: The leaves among them.
+        items: The sources, then the operations.
         inputs: Per operation, its operands: items and scalars.
         uses: Per item, the (operation, position) of each of its uses.
     """
@@ -85,7 +97,7 @@ class Graph:
         self.root: LabelledNode = output._node
         self.after_backward = self.root.freed or output.grad is not None
         self.nodes = _operations(self.root, caller)
-        self.inputs: dict[LabelledNode, list[Any]] = {}
+        self.inputs: dict[Item, list[Any]] = {}
         self.uses: dict[Item, list[tuple[LabelledNode, int]]] = {}
         self._constants: dict[Any, tuple[Constant, Value]] = {}
         for node in self.nodes:
@@ -100,9 +112,9 @@ class Graph:
                     self.uses.setdefault(x, []).append((node, position))
         self.uses[self.root] = []
         self.sources = [item for item in self.uses if is_source(item)]
+        self.parameters = list(filter(is_parameter, self.sources))
+        self.items = [*self.sources, *self.nodes]
         self.inspected = all(node.notes or node.op is OUTPUT for node in self.nodes)
-        self._statistics: dict[Item, Statistics | None] = {}
-        self._gradients: dict[Item, Statistics | None] = {}
 
     def _merged(self, constant: Constant, node: LabelledNode, position: int) -> Constant:
         """One item for all the uses of an untracked array, unless it was seen to change."""
@@ -119,17 +131,16 @@ class Graph:
         """An operation's operands, without the scalars."""
         return [x for x in self.inputs[node] if isinstance(x, Item)]
 
-    def notes(self, item: Item) -> Notes | None:
-        """What `inspect` kept of the operation that made `item`."""
-        if isinstance(item, Constant):
-            return None
-        return item.inputs[0].notes if item.op is OUTPUT else item.notes
+    def line(self, item: Item) -> SourceLine | None:
+        """The user's line that made `item`, if `inspect` kept it."""
+        notes = _notes(item)
+        return notes and notes.line
 
     def holder(self, item: Item) -> Any:
         """The tensor or array that is this item, if the user still has it."""
         owner = item.owner()
-        moved_on = isinstance(item, LabelledNode) and owner is not None and owner._node is not item
-        return None if moved_on else owner
+        rebound = isinstance(item, LabelledNode) and owner is not None and owner._node is not item
+        return None if rebound else owner
 
     def _copies(self, item: Item) -> Iterator[Value]:
         """Wherever the value may have survived, the most faithful first."""
@@ -142,16 +153,15 @@ class Graph:
         """The value, if anything has kept it."""
         return next((x for x in map(_plain, self._copies(item)) if x is not None), None)
 
-    def statistics(self, item: Item) -> Statistics | None:
-        """A summary of the value, if that or the value was kept."""
-        if item not in self._statistics:
-            self._statistics[item] = self._summarise(item)
-        return self._statistics[item]
+    @functools.cached_property
+    def statistics(self) -> dict[Item, Statistics]:
+        """A summary of each value, where that or the value was kept."""
+        return {x: summary for x in self.items if (summary := self._summarise(x))}
 
-    def _summarise(self, item: Item) -> Statistics | None:
+    def _summarise(self, item: Any) -> Statistics | None:
         if is_tuple(item):
             return None
-        if isinstance(item, LabelledNode) and (notes := self.notes(item)):
+        if notes := _notes(item):
             return notes.outputs[item.options["index"] if item.op is OUTPUT else 0]
         for node, position in self.uses[item]:
             if node.notes and position in node.notes.operands:
@@ -159,14 +169,13 @@ class Graph:
         array = self.array(item)
         return None if array is None else Statistics.of(array)
 
-    def gradient(self, item: Item) -> Statistics | None:
-        """A summary of the gradient, if a backward pass has run and it was kept."""
-        if item not in self._gradients:
-            known = self.after_backward and isinstance(item, LabelledNode)
-            self._gradients[item] = self._summarise_gradient(item) if known else None
-        return self._gradients[item]
+    @functools.cached_property
+    def gradients(self) -> dict[Item, Statistics]:
+        """A summary of each gradient that a backward pass has computed, where it was kept."""
+        tracked = [x for x in self.items if self.after_backward and isinstance(x, LabelledNode)]
+        return {x: summary for x in tracked if (summary := self._summarise_gradient(x))}
 
-    def _summarise_gradient(self, item: Any) -> Statistics | None:
+    def _summarise_gradient(self, item: LabelledNode) -> Statistics | None:
         if item.notes and item.notes.gradient:
             return item.notes.gradient
         for node, _ in self.uses[item][:1]:
@@ -182,7 +191,7 @@ def _operations(root: LabelledNode, caller: str) -> list[LabelledNode]:
     found, stack = set(), [root]
     while stack:
         node = stack.pop()
-        if type(node) is LabelledNode and node not in found and not is_source(node):
+        if not is_source(node) and node not in found:
             found.add(node)
             stack += node.inputs
             if len(found) > MAX_NODES:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -71,8 +72,8 @@ class Statistics:
         return ", ".join(parts) or "empty"
 
 
-def silent_shares(array: np.ndarray) -> list[float]:
-    """Per axis, the share of its positions at which the array is zero throughout."""
+def zero_fractions(array: np.ndarray) -> list[float]:
+    """Per axis, the fraction of its positions at which the array is zero throughout."""
     axes = range(array.ndim if array.size else 0)
     return [1 - float(array.any(tuple(i for i in axes if i != axis)).mean()) for axis in axes]
 
@@ -88,14 +89,10 @@ class Notes:
     outputs: list[Statistics | None]
     operands: dict[int, Statistics]  # by position, for leaves and untracked operands
     constants: dict[int, np.ndarray]  # by position, for untracked operands
-    silent: list[float] | None  # `silent_shares` of a ReLU's output
+    dead: list[float] | None  # `zero_fractions` of a ReLU's output
     leaf_gradients: dict[LabelledNode, Statistics]  # shared by all the nodes of one block
     gradient: Statistics | None = None
-    gave: str | None = None  # the fault, if any, in the gradients that it gave to its inputs
-
-
-def _summary(array: np.ndarray) -> Statistics | None:
-    return None if array.dtype == object else Statistics.of(array)
+    backward_fault: str | None = None  # NaN or infinity in the gradients of its inputs
 
 
 class _Inspector(Observer):
@@ -103,12 +100,7 @@ class _Inspector(Observer):
         self.leaf_gradients: dict[LabelledNode, Statistics] = {}
 
     def forward(
-        self,
-        op: Op,
-        operands: Sequence[Value],
-        options: Options,
-        out: Value,
-        node: LabelledNode | None,
+        self, op: Op, operands: Sequence[Value], options: Options, out: Value, node: Any
     ) -> None:
         if node is None:
             return
@@ -119,18 +111,19 @@ class _Inspector(Observer):
                 sources[position] = Statistics.of(value)
             if untracked:  # a tensor's array never changes, but the caller's own may
                 constants[position] = value.copy() if source.owner() is value else value
-        outputs = [_summary(part) for part in (out if op.multiple else [out])]
-        silent = silent_shares(out) if op is relu else None
-        node.notes = Notes(user_line(), outputs, sources, constants, silent, self.leaf_gradients)
+        parts = out if op.multiple else [out]
+        outputs = [None if y.dtype == object else Statistics.of(y) for y in parts]
+        dead = zero_fractions(out) if op is relu else None
+        node.notes = Notes(user_line(), outputs, sources, constants, dead, self.leaf_gradients)
 
     def backward(self, node: LabelledNode, g: Value, gradients: Sequence[Value]) -> None:
         plain = np.ndarray | np.generic
         if isinstance(g, plain) and node.op is None:
             self.leaf_gradients[node] = Statistics.of(g)
-        elif isinstance(node.notes, Notes):
+        elif node.notes:
             node.notes.gradient = Statistics.of(g) if isinstance(g, plain) else None
             bad = [x for x in gradients if isinstance(x, plain) and not np.isfinite(x).all()]
-            node.notes.gave = Statistics.of(bad[0]).fault if bad else None
+            node.notes.backward_fault = Statistics.of(bad[0]).fault if bad else None
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """Names for a graph's values: given ones, then module paths, then the caller's variables."""
 
-from __future__ import annotations
-
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -13,7 +11,7 @@ from autograd_lite._tensor.labels import Constant
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.viz.graph import Graph, Item, is_parameter, is_source, scopes
 
-_LONGEST_CONTAINER = 10_000  # a longer list or dict is data, and is not searched for tensors
+_MAX_CONTAINER = 10_000  # a longer list or dict is data, and is not searched for tensors
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
@@ -33,10 +31,10 @@ class Names:
     Attributes:
         given: The names that come from the user.
         paths: By the id of a module, its path.
-        idle: The parameters that belong with the graph's own but are not in it.
+        unused: The parameters that belong with the graph's own but are not in it.
     """
 
-    def __init__(self, graph: Graph, variables: Mapping[str, Any]) -> None:
+    def __init__(self, graph: Graph, variables: dict[str, Any]) -> None:
         self.graph = graph
         self.paths: dict[int, str] = {}
         self._by_object: dict[int, str] = {}
@@ -47,25 +45,25 @@ class Names:
         self._gradients: dict[Item, str] = {}
         self._read_modules(variables)
         self._read_variables(variables)
-        for item in [*graph.sources, *graph.nodes]:
+        for item in graph.items:
             name = item.name or self._by_object.get(id(graph.holder(item)))
             if name := name or self._copied_from(item, variables):
                 self._names[item] = self._unique(name)
         self.given = dict(self._names)
         present = {id(graph.holder(item)) for item in graph.sources}
-        self.idle = [
+        self.unused = [
             (x.name or self._by_object[key], x)
             for key, x in self._expected.items()
             if key not in present and x.requires_grad
         ]
 
-    def _read_modules(self, variables: Mapping[str, Any]) -> None:
+    def _read_modules(self, variables: dict[str, Any]) -> None:
         innermost = {id(node.scope): node for node in self.graph.nodes}.values()
         called = [call[0] for node in innermost for call in scopes(node)]
         modules = {id(x): x for x in called if not isinstance(x, str)}
         inner = {id(x) for module in modules.values() for _, x in [*module.named_modules()][1:]}
         roots = [module for key, module in modules.items() if key not in inner]
-        by_id = {id(x): name for name, x in reversed(list(variables.items()))}
+        by_id = {id(x): name for name, x in reversed(variables.items())}
         several = sum(any(True for _ in root.named_parameters()) for root in roots) > 1
         for root in roots:
             prefix = f"{by_id.get(id(root), type(root).__name__)}." if several else ""
@@ -75,30 +73,26 @@ class Names:
                 self._by_object.setdefault(id(parameter), prefix + path)
                 self._expected[id(parameter)] = parameter
 
-    def _read_variables(self, variables: Mapping[str, Any]) -> None:
+    def _read_variables(self, variables: dict[str, Any]) -> None:
         """A dict's key beats a variable, which may be a loop's leftover, and that a list index."""
-        leaves = {id(self.graph.holder(x)) for x in self.graph.sources if is_parameter(x)}
+        leaves = {id(self.graph.holder(x)) for x in self.graph.parameters}
         keyed: list[tuple[str, Any]] = []
         indexed: list[tuple[str, Any]] = []
         for name, container in variables.items():
-            if (
-                not isinstance(container, dict | list | tuple)
-                or len(container) > _LONGEST_CONTAINER
-            ):
+            if not isinstance(container, dict | list | tuple) or len(container) > _MAX_CONTAINER:
                 continue
             entries = container.items() if isinstance(container, dict) else enumerate(container)
             tensors = [(key, x) for key, x in entries if isinstance(x, Tensor | np.ndarray)]
             keyed += [(key, x) for key, x in tensors if isinstance(key, str)]
             indexed += [(f"{name}[{key}]", x) for key, x in tensors if not isinstance(key, str)]
-            if any(id(x) in leaves for _, x in tensors if isinstance(x, Tensor)):
-                self._expected |= {
-                    id(x): x for _, x in tensors if isinstance(x, Tensor) and x.is_leaf
-                }
+            siblings = {id(x): x for _, x in tensors if isinstance(x, Tensor)}
+            if not leaves.isdisjoint(siblings):
+                self._expected |= {key: x for key, x in siblings.items() if x.is_leaf}
         for name, x in [*keyed, *variables.items(), *indexed]:
             if isinstance(x, Tensor | np.ndarray):
                 self._by_object.setdefault(id(x), name)
 
-    def _copied_from(self, item: Item, variables: Mapping[str, Any]) -> str | None:
+    def _copied_from(self, item: Item, variables: dict[str, Any]) -> str | None:
         """Layers copy a plain array into a tensor; its contents still tell which array it was."""
         if not isinstance(item, Constant) or (array := self.graph.array(item)) is None:
             return None
@@ -129,7 +123,6 @@ class Names:
         """The name of the item's gradient: dW for W."""
         if item not in self._gradients:
             name = self.of(item)
-            self._gradients[item] = self._unique(
-                f"d{name}" if name.isidentifier() else f"d({name})"
-            )
+            name = f"d{name}" if name.isidentifier() else f"d({name})"
+            self._gradients[item] = self._unique(name)
         return self._gradients[item]

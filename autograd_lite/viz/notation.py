@@ -1,7 +1,5 @@
 """Instructions as Python expression trees, which print as text, as LaTeX and as code."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import math
@@ -36,35 +34,31 @@ def _template(formula: str) -> tuple[Tree, frozenset[str]] | None:
         return None
 
 
-def _filled(template: Any, parts: dict[str, Tree]) -> Any:
+def _substituted(template: Any, parts: dict[str, Tree]) -> Any:
     if isinstance(template, list):
-        return [_filled(x, parts) for x in template]
+        return [_substituted(x, parts) for x in template]
     if isinstance(template, ast.Name) and template.id in parts:
         return parts[template.id]
     if isinstance(template, ast.AST):
-        return type(template)(**{k: _filled(x, parts) for k, x in ast.iter_fields(template)})
+        return type(template)(**{k: _substituted(x, parts) for k, x in ast.iter_fields(template)})
     return template
-
-
-def _is_one(tree: Tree) -> bool:
-    return isinstance(tree, ast.Constant) and tree.value == 1
 
 
 def _negated(tree: Tree) -> Tree | None:
     """x, if the tree is -x or a product or quotient that starts with a minus."""
-    if isinstance(tree, ast.UnaryOp) and isinstance(tree.op, ast.USub):
-        return tree.operand
-    scales = isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.Mult | ast.Div)
-    if scales and isinstance(tree, ast.BinOp) and (left := _negated(tree.left)):
-        return ast.BinOp(left, tree.op, tree.right)
+    match tree:
+        case ast.UnaryOp(ast.USub(), x):
+            return x
+        case ast.BinOp(a, ast.Mult() | ast.Div() as op, b) if positive := _negated(a):
+            return ast.BinOp(positive, op, b)
     return None
 
 
-def _tidied(tree: Tree) -> Tree:
+def _simplified(tree: Tree) -> Tree:
     """The same value as a person would write it."""
     match tree:
-        case ast.BinOp(a, ast.Mult(), b) if _is_one(a) or _is_one(b):
-            return b if _is_one(a) else a
+        case ast.BinOp(ast.Constant(1), ast.Mult(), x) | ast.BinOp(x, ast.Mult(), ast.Constant(1)):
+            return x
         case ast.BinOp(ast.Name(a), ast.Mult(), ast.Name(b)) if a == b:
             return ast.BinOp(ast.Name(a), ast.Pow(), ast.Constant(2))
         case ast.BinOp(a, ast.Mult(), ast.BinOp(b, ast.Mult(), c)):
@@ -74,7 +68,7 @@ def _tidied(tree: Tree) -> Tree:
         case ast.UnaryOp(ast.USub(), x) if positive := _negated(x):
             return positive
         case ast.UnaryOp(ast.USub(), ast.BinOp(a, ast.Mult() | ast.Div() as op, b)):
-            return ast.BinOp(_tidied(ast.UnaryOp(ast.USub(), a)), op, b)
+            return ast.BinOp(_simplified(ast.UnaryOp(ast.USub(), a)), op, b)
         case ast.Attribute(ast.Attribute(x, inner), outer) if inner == outer and "T" in inner:
             return x
     return tree
@@ -87,17 +81,17 @@ class Notation:
         self.derivation = derivation
 
     def resolve(self, value: Any) -> Any:
-        """Look through the instructions that go without saying."""
-        while type(value) is Var and value.source and (inner := self._unsaid(value.source)):
-            value = inner[0]
+        """Look through the instructions that are not written: identities, casts and the like."""
+        while type(value) is Var and value.source:
+            op, operands = value.source.op, value.source.operands
+            template = op.formula and _template(op.formula)
+            if template and isinstance(template[0], ast.Name):
+                value = operands[op.operands.index(template[0].id)]
+            elif op is astype or (op is reshape and operands[0].size == 1):
+                value = operands[0]
+            else:
+                break
         return value
-
-    def _unsaid(self, instruction: Instruction) -> list[Any]:
-        op, operands = instruction.op, instruction.operands
-        template = op.formula and _template(op.formula)
-        if template and isinstance(template[0], ast.Name):
-            return [operands[op.operands.index(template[0].id)]]
-        return [operands[0]] * (op is astype or (op is reshape and operands[0].size == 1))
 
     def operands(self, instruction: Instruction, named: Any) -> list[Any]:
         """The operands to write. `named` holds the variables that must keep their names."""
@@ -105,18 +99,18 @@ class Notation:
         if instruction.op.family is ELEMENTWISE:
             for i, x in enumerate(operands):
                 if type(x) is Var and x not in named and x.source and x.source.op is broadcast_to:
-                    lean = [*operands[:i], self.resolve(x.source.operands[0]), *operands[i + 1 :]]
-                    if np.broadcast_shapes(*map(shape_of, lean)) == instruction.outputs[0].shape:
-                        operands = lean
+                    bare = [*operands[:i], self.resolve(x.source.operands[0]), *operands[i + 1 :]]
+                    if np.broadcast_shapes(*map(shape_of, bare)) == instruction.outputs[0].shape:
+                        operands = bare
         return operands
 
     def tree(self, instruction: Instruction, operands: Sequence[Tree]) -> Tree:
         """The instruction, applied to the trees of its operands."""
-        op, options = instruction.op, dict(instruction.options)
+        op, options = instruction.op, instruction.options
         if op is transpose:
             axes = options["axes"]
             if axes == (*range(len(axes) - 2), len(axes) - 1, len(axes) - 2):
-                return _tidied(ast.Attribute(operands[0], "T" if len(axes) == 2 else "mT"))
+                return _simplified(ast.Attribute(operands[0], "T" if len(axes) == 2 else "mT"))
         if op is reshape and options["shape"]:
             sizes = map(self.literal, options["shape"])
             return ast.Call(ast.Attribute(operands[0], "reshape"), list(sizes), [])
@@ -124,25 +118,24 @@ class Notation:
         parts = dict(zip(op.operands, operands, strict=False))
         if template and self.accepts(op, *template) and template[1] <= {*parts, *options}:
             parts |= {key: self.option(key, options[key]) for key in template[1] - {*parts}}
-            return self.tidied(_filled(template[0], parts))
+            return self.simplified(_substituted(template[0], parts))
         return self.call(instruction, operands)
 
     def accepts(self, op: Op, template: Tree, fields: frozenset[str]) -> bool:
         """Whether to write `op` by its formula."""
         return True
 
-    def tidied(self, tree: Tree) -> Tree:
+    def simplified(self, tree: Tree) -> Tree:
         """The tree of a formula, simplified."""
-        return _tidied(tree)
+        return _simplified(tree)
 
     def call(self, instruction: Instruction, operands: Sequence[Tree]) -> Tree:
         """An instruction that has no formula, as a function call."""
-        if instruction.op is broadcast_to and isinstance(operands[0], ast.Constant):
-            return call("full", self.literal(instruction.options["shape"]), operands[0])
-        options = {k: x for k, x in short_options(instruction).items() if _is_readable(x)}
-        return call(
-            instruction.op.label, *operands, **{k: self.literal(x) for k, x in options.items()}
-        )
+        op, options = instruction.op, short_options(instruction)
+        if op is broadcast_to and isinstance(operands[0], ast.Constant):
+            return call("full", self.literal(options["shape"]), operands[0])
+        keywords = {k: self.literal(x) for k, x in options.items() if _is_readable(x)}
+        return call(op.label, *operands, **keywords)
 
     def option(self, name: str, value: Any) -> Tree:
         """An option as a formula's field."""

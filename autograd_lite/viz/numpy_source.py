@@ -5,8 +5,6 @@ the source of its forward is copied in, with whatever that refers to, so the cod
 with the engine.
 """
 
-from __future__ import annotations
-
 import ast
 import builtins
 import copy
@@ -51,7 +49,7 @@ class NumPyNotation(Notation):
         names = {x.id for x in ast.walk(template) if isinstance(x, ast.Name)}
         return op is not zero_wins and names == fields
 
-    def tidied(self, tree: Tree) -> Tree:
+    def simplified(self, tree: Tree) -> Tree:
         return tree  # even a * (b * c) may overflow as a * b * c
 
     def call(self, instruction: Instruction, operands: Sequence[Tree]) -> Tree:

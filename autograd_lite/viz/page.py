@@ -3,20 +3,21 @@
 import importlib.resources
 import json
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from autograd_lite.viz.captions import Captions
 from autograd_lite.viz.derivation import MAX_OPERATIONS
-from autograd_lite.viz.diagram import Box
-from autograd_lite.viz.dot import box_ids
+from autograd_lite.viz.diagram import Arrow, Box
+from autograd_lite.viz.equations import StepFormulas
 from autograd_lite.viz.naming import printable
 
 
 def to_page(captions: Captions, picture: str) -> str:
     """The page around `picture`, the SVG of the same captions."""
-    ids = box_ids(captions)
     boxes = {
-        ids[box]: {
+        captions.ids[box]: {
             "title": printable(caption.title),
             "kind": box.kind,
             "facts": caption.facts or [("shape", line) for line in caption.lines],
@@ -26,7 +27,7 @@ def to_page(captions: Captions, picture: str) -> str:
     }
     data = {
         "boxes": boxes,
-        "steps": _steps(captions, ids),
+        "steps": list(_steps(captions)),
         "problems": captions.problems,
         "note": captions.note,
     }
@@ -35,26 +36,22 @@ def to_page(captions: Captions, picture: str) -> str:
     return re.sub("%(PICTURE|DATA)%", lambda match: parts[match[1]], template)
 
 
-def _steps(captions: Captions, ids: dict[Box, str]) -> list[dict[str, Any]]:
+def _steps(captions: Captions) -> Iterator[dict[str, Any]]:
     """Each step forwards, then each backwards, with the elements to light up."""
-    arrows: dict[Box, list[int]] = {}
-    for number, arrow in enumerate(captions.diagram.arrows):
-        arrows.setdefault(arrow.head if arrow.step else arrow.tail, []).append(number)
-    operations = [box for box in captions.diagram.boxes if box.steps]
-    steps = []
-    for direction, boxes, formulas in (
-        ("forward", operations, captions.forward_formulas),
-        ("backward", operations[::-1], captions.backward_formulas),
+    diagram, ids = captions.diagram, captions.ids
+    arrows: dict[Box, dict[int, Arrow]] = defaultdict(dict)
+    for number, arrow in enumerate(diagram.arrows):
+        arrows[arrow.head if arrow.step else arrow.tail][number] = arrow
+    operations = [box for box in diagram.boxes if box.steps]
+    for direction, boxes, lanes, formulas in (
+        ("forward", operations, ["arrow"], StepFormulas.forward),
+        ("backward", operations[::-1], ["arrow", "gradient"], StepFormulas.backward),
     ):
         for box in boxes:
-            near = [captions.diagram.arrows[i] for i in arrows.get(box, [])]
-            lit = [ids[box], *[ids[end] for arrow in near for end in (arrow.tail, arrow.head)]]
-            lanes = ["arrow", "gradient"] if direction == "backward" else ["arrow"]
-            lit += [f"{lane}{i}" for i in arrows.get(box, []) for lane in lanes]
-            small = len(captions.graph.nodes) <= MAX_OPERATIONS
-            lines = formulas(box) if small else [f"no formulas past {MAX_OPERATIONS:,} operations"]
-            lines = [printable(line) for line in lines]
-            steps.append(
-                {"box": ids[box], "pass": direction, "lit": sorted({*lit}), "lines": lines}
-            )
-    return steps
+            lit = {ids[box]}
+            for number, arrow in arrows[box].items():
+                lit |= {ids[arrow.tail], ids[arrow.head], *[f"{lane}{number}" for lane in lanes]}
+            lines = [f"no formulas past {MAX_OPERATIONS:,} operations"]
+            if len(captions.graph.nodes) <= MAX_OPERATIONS:
+                lines = [*map(printable, formulas(captions.formulas_of(box.steps[-1])))]
+            yield {"box": ids[box], "pass": direction, "lit": sorted(lit), "lines": lines}

@@ -7,7 +7,7 @@ import re
 import subprocess
 from types import ModuleType
 
-_LARGEST_PNG = 50_000_000  # pixels
+_MAX_PIXELS = 50_000_000  # of a PNG
 _FONTS = "Helvetica,Arial,Liberation Sans,sans-serif"  # all with the same metrics
 
 
@@ -53,7 +53,7 @@ def _converter() -> ModuleType:
 def png(picture: str) -> bytes:
     """An SVG at three pixels a point, or as large as is practical."""
     width, height = (float(x) * 4 / 3 for x in re.findall(r'="([\d.]+)pt"', picture)[:2])
-    return _converter().svg_to_png(picture, scale=min(2.25, (_LARGEST_PNG / width / height) ** 0.5))
+    return _converter().svg_to_png(picture, scale=min(2.25, (_MAX_PIXELS / width / height) ** 0.5))
 
 
 def pdf(picture: str) -> bytes:

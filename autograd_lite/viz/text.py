@@ -37,7 +37,8 @@ def to_text(captions: Captions) -> str:
                     "  ".join(line for x in shown for line in x.gradients),
                 ]
                 if captions.formulas and part.steps:
-                    yield from ([f"{indent}    {x}"] for x in captions.backward_formulas(part))
+                    formulas = captions.formulas_of(part.steps[-1]).backward()
+                    yield from ([f"{indent}    {x}"] for x in formulas)
 
     def operand(x: Any) -> str:
         if not isinstance(x, Item):
@@ -53,12 +54,8 @@ def to_text(captions: Captions) -> str:
             return f"{', '.join(made)} = [{captions.of[box].title}]({', '.join(taken)})"
         if len(step.nodes) == 1:
             first, last = (captions.graph.inputs[x.nodes[0]] for x in (step, box.steps[-1]))
-            pairs = zip(first, last, strict=False)
-            taken = [
-                " then ".join(dict.fromkeys(map(operand, pair)))
-                for pair in pairs
-                if pair[0] is not None
-            ]
+            pairs = [pair for pair in zip(first, last, strict=False) if pair[0] is not None]
+            taken = [" then ".join(dict.fromkeys(map(operand, pair))) for pair in pairs]
         return f"{', '.join(made)} = {step.label}({', '.join(taken)})"
 
     table = [[printable(cell) for cell in row] for row in rows(diagram.top, "")]
