@@ -153,7 +153,8 @@ def schedules(library):
 
     class Noam(base._LRScheduler):
         def get_lr(self):
-            assert self._get_lr_called_within_step
+            if not self._get_lr_called_within_step:  # an assert would put pytest in compile's reach
+                raise AssertionError
             return [lr * self._step_count**-0.5 for lr in self.base_lrs]
 
     class Branching(base.LRScheduler):
