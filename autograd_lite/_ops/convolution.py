@@ -3,6 +3,7 @@
 Images are (batch, height, width, channels); filters are (height, width, inputs per group, outputs).
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,9 +79,8 @@ def _as_more_groups(op: Op, a: Value, b: Value, geometry: Geometry, **options: A
     count = a.shape[0]
     if not count:  # there cannot be zero groups
         assert op.infer is not None
-        shape, dtype = op.infer(
-            *[np.empty(x.shape[1:], x.dtype) for x in (a, b)], geometry, **options
-        )
+        examples = [np.empty(x.shape[1:], x.dtype) for x in (a, b)]
+        shape, dtype = op.infer(*examples, geometry, **options)
         return np.zeros((0, *shape), dtype)
     geometry = geometry._replace(groups=geometry.groups * count)
     out = op(fold(a, 3), fold(b, 3), geometry=geometry, **options)
@@ -91,43 +91,35 @@ def _as_more_images(op: Op, mapped: list[bool], images: Value, w: Value, **optio
     return None if mapped[1] else as_more_rows(op, images, w, **options)
 
 
-conv = Op(
+def _bilinear(name: str, forward: Any, operands: str, infer: Any, *rules: Any) -> Op:
+    op = Op(name, forward, BILINEAR, rules, operands=operands, infer=infer)
+    op.batch = functools.partial(_as_more_groups, op)
+    return op
+
+
+conv = _bilinear(
     "conv2d",
     _conv,
-    BILINEAR,
-    [
-        lambda g, w, geometry, x_shape: conv_input_grad(g, w, geometry=geometry, size=x_shape[1:3]),
-        lambda g, x, geometry: conv_filter_grad(x, g, geometry=geometry),
-    ],
-    operands="x w",
-    infer=_infer_output,
-    batch=lambda *operands, **options: _as_more_groups(conv, *operands, **options),
-    batch_shared=lambda *operands, **options: _as_more_images(conv, *operands, **options),
+    "x w",
+    _infer_output,
+    lambda g, w, geometry, x_shape: conv_input_grad(g, w, geometry=geometry, size=x_shape[1:3]),
+    lambda g, x, geometry: conv_filter_grad(x, g, geometry=geometry),
 )
-conv_input_grad = Op(
+conv_input_grad = _bilinear(
     "conv2d_input_grad",
     _conv_input_grad,
-    BILINEAR,
-    [
-        lambda g, w, geometry: conv(g, w, geometry=geometry),
-        lambda g, z, geometry: conv_filter_grad(g, z, geometry=geometry),
-    ],
-    operands="z w",
-    infer=_infer_input,
-    batch=lambda *operands, **options: _as_more_groups(conv_input_grad, *operands, **options),
-    batch_shared=lambda *operands, **options: _as_more_images(
-        conv_input_grad, *operands, **options
-    ),
+    "z w",
+    _infer_input,
+    lambda g, w, geometry: conv(g, w, geometry=geometry),
+    lambda g, z, geometry: conv_filter_grad(g, z, geometry=geometry),
 )
-conv_filter_grad = Op(
+conv_filter_grad = _bilinear(
     "conv2d_filter_grad",
     _conv_filter_grad,
-    BILINEAR,
-    [
-        lambda g, z, geometry, x_shape: conv_input_grad(z, g, geometry=geometry, size=x_shape[1:3]),
-        lambda g, x, geometry: conv(x, g, geometry=geometry),
-    ],
-    operands="x z",
-    infer=_infer_filter,
-    batch=lambda *operands, **options: _as_more_groups(conv_filter_grad, *operands, **options),
+    "x z",
+    _infer_filter,
+    lambda g, z, geometry, x_shape: conv_input_grad(z, g, geometry=geometry, size=x_shape[1:3]),
+    lambda g, x, geometry: conv(x, g, geometry=geometry),
 )
+conv.batch_shared = functools.partial(_as_more_images, conv)
+conv_input_grad.batch_shared = functools.partial(_as_more_images, conv_input_grad)

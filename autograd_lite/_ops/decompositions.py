@@ -1,18 +1,17 @@
 """Cholesky, QR, eigenvalue and singular value decompositions of stacks of matrices.
 
 The rules are the textbook's, which are written for conjugated gradients. So each conjugates the
-gradients that it gets, and its result.
+gradients that it gets, and its result. A gauge is a choice that a decomposition leaves open, such
+as the phase of a complex vector.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from autograd_lite._core import Shape, Value
+from autograd_lite._core import Shape, ThreadState, Value
 from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._ops.elementwise import (
     cast,
@@ -29,7 +28,13 @@ from autograd_lite._ops.shapes import concatenate
 from autograd_lite.errors import GradientError
 
 Inferred = list[tuple[Shape, np.dtype]]
-_transposing = ContextVar("transposing", default=False)
+
+
+class RuleState(ThreadState):
+    transposing = False  # g is a placeholder, so what has no derivative gets NaN, not an error
+
+
+rule_state = RuleState()
 
 
 def _lower_half(x: Value) -> Value:
@@ -54,7 +59,7 @@ def _cholesky_rule(g: Value, out: Value) -> Value:
 cholesky = stacked("cholesky", np.linalg.cholesky, _cholesky_rule, infer=like_operand)
 
 
-class _DependsOnChoice(NamedTuple):
+class _GaugeDependent(NamedTuple):
     name: str
 
     def __call__(self, _: np.ndarray) -> GradientError:
@@ -65,56 +70,56 @@ class _DependsOnChoice(NamedTuple):
         )
 
 
-def require_free_of_choice(name: str, change: Value, scales: Sequence[Value]) -> None:
-    """Raise unless the `change` that another choice makes is only a rounding error of `scales`."""
+def require_gauge_invariant(name: str, change: Value, scales: Sequence[Value]) -> None:
+    """Raise unless the `change` that another gauge makes is only a rounding error of `scales`."""
     if change.size:
         scale = functools.reduce(maximum, [abs(stop_gradient(x)).max() for x in scales if x.size])
         large = abs(stop_gradient(change)).max() > scale * np.finfo(change.dtype).eps ** 0.4
-        require(large, ~large, error=_DependsOnChoice(name))
+        require(large, ~large, error=_GaugeDependent(name))
 
 
-def _turned(basis: Value, count: int, phases: bool) -> Value:
-    """A turn of the columns after `count` among themselves, and with `phases` of each phase."""
+def _gauge_tangent(basis: Value, count: int, phases: bool) -> Value:
+    """The tangent of a rotation of the columns after `count`, and with `phases` of each phase."""
     size, has_phase = basis.shape[-1], is_complex(basis)
     if size - count < 2 - has_phase and not phases:
         return None
     noise = np.cos(np.arange(1.0, size * size + 1) ** 2).reshape(size, size)  # no pattern to cancel
-    turn = noise - noise.T + (1j * (noise + noise.T) if has_phase else 0)
-    turn[:count] = turn[:, :count] = 0
+    skew = noise - noise.T + (1j * (noise + noise.T) if has_phase else 0)
+    skew[:count] = skew[:, :count] = 0
     if phases:
-        turn[range(count), range(count)] = 1j * np.sqrt(np.arange(2.0, count + 2))
-    return basis @ turn.astype(basis.dtype)
+        skew[range(count), range(count)] = 1j * np.sqrt(np.arange(2.0, count + 2))
+    return basis @ skew.astype(basis.dtype)
 
 
 def _qr_gauge(out: Value) -> list[Value] | None:
-    change = _turned(out[0], min(out[1].shape[-2:]), phases=False)
+    change = _gauge_tangent(out[0], min(out[1].shape[-2:]), phases=False)
     return None if change is None else [change, None]
 
 
 def _svd_gauge(out: Value) -> list[Value] | None:
     count, phases = out[1].shape[-1], is_complex(out[0])
-    u, v = (_turned(basis, count, phases) for basis in (out[0], adjoint(out[2])))
+    u, v = (_gauge_tangent(basis, count, phases) for basis in (out[0], adjoint(out[2])))
     return None if u is None and v is None else [u, None, None if v is None else adjoint(v)]
 
 
 def _fixed_gauge(out: Value) -> None:
-    """Eigenvectors are a choice only among repeated values, which `_over_gaps` sees to."""
+    """Eigenvectors have a gauge only among repeated values, which `_divide_by_gaps` handles."""
 
 
-def _essential(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Value]:
+def _thin_basis(name: str, basis: Value, g: Value, count: int) -> tuple[Value, Value]:
     """The first columns of an orthonormal basis, with the others' gradient moved into theirs."""
     if basis.shape[-1] == count:
         return basis, g
     first, extra, g_extra = basis[..., :count], basis[..., count:], g[..., count:]
     if extra.shape[-1] > 1 or is_complex(basis):
-        turn = adjoint(extra) @ g_extra
-        require_free_of_choice(name, turn - adjoint(turn), [g_extra])
+        overlap = adjoint(extra) @ g_extra
+        require_gauge_invariant(name, overlap - adjoint(overlap), [g_extra])
     return first, g[..., :count] - extra @ (adjoint(g_extra) @ first)
 
 
 def _qr_rule(g: Value, out: Value) -> Value:
     count = min(out[1].shape[-2:])
-    q, gq = _essential("qr", out[0], conj(g[0]), count)
+    q, gq = _thin_basis("qr", out[0], conj(g[0]), count)
     r, gr = out[1][..., :count, :], conj(g[1])[..., :count, :]
     wide = r.shape[-1] > count
     if wide:  # the further columns are q.H times those of the operand
@@ -141,12 +146,12 @@ qr = stacked(
 )
 
 
-def _sizes(g: Value) -> Value:
-    """The size of each column of a gradient: 0 if nothing depends on that column."""
+def _column_norms(g: Value) -> Value:
+    """The 1-norm of each column of a gradient: 0 if nothing depends on that column."""
     return abs(stop_gradient(g)).sum(-2, keepdims=True)
 
 
-def _unused(g: Value) -> bool:
+def _is_zero(g: Value) -> bool:
     """Whether a gradient is known to be zero, as is that of a result which nothing reads."""
     return isinstance(g, np.ndarray) and not g.any()
 
@@ -159,21 +164,11 @@ def _repeated_values(_: np.ndarray) -> GradientError:
     )
 
 
-@contextmanager
-def transposing() -> Iterator[None]:
-    """A block in which g is a placeholder. What has no derivative then gets NaN, not an error."""
-    token = _transposing.set(True)
-    try:
-        yield
-    finally:
-        _transposing.reset(token)
-
-
-def _over_gaps(coupling: Value, values: Value, sizes: Value) -> Value:
+def _divide_by_gaps(coupling: Value, values: Value, sizes: Value) -> Value:
     """coupling[i, j] / (values[j] - values[i]) off the diagonal. `sizes` are those of its terms.
 
     Equal values have no derivative for their vectors, which is harmless if neither is used.
-    Where rounding alone has parted them, one rounding error over another would be a plausible
+    Where rounding alone separates them, one rounding error over another would be a plausible
     wrong number, so such a gap counts as 0 too.
     """
     if not values.size:
@@ -184,7 +179,7 @@ def _over_gaps(coupling: Value, values: Value, sizes: Value) -> Value:
     close = widths <= eps**0.75 * abs(_row(stop_gradient(values))).max(-1, keepdims=True)
     swamped = 100 * eps * sizes >= where(close, widths, 0) * terms.max((-2, -1), keepdims=True)
     repeated = close & swamped
-    if not _transposing.get():
+    if not rule_state.transposing:
         lost = (repeated & (sizes != 0)).any()
         require(lost, ~lost, error=_repeated_values)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -192,22 +187,22 @@ def _over_gaps(coupling: Value, values: Value, sizes: Value) -> Value:
 
 
 def _with_fixed_phase(vectors: Value, g: Value, anchor: Value) -> Value:
-    """Account for each complex vector being turned until its entry `anchor` is real."""
-    turn = imag((conj(vectors) * g).sum(-2, keepdims=True))
+    """Account for each complex vector being rotated until its entry `anchor` is real."""
+    g_phase = imag((conj(vectors) * g).sum(-2, keepdims=True))
     pivot = where(anchor, vectors.real, 0).sum(-2, keepdims=True)
-    return g - 1j * where(anchor & (pivot != 0), turn / where(pivot == 0, 1, pivot), 0)
+    return g - 1j * where(anchor & (pivot != 0), g_phase / where(pivot == 0, 1, pivot), 0)
 
 
 def _eigh_rule(g: Value, out: Value, upper: bool) -> Value:
     (values, vectors), g_vectors = out, conj(g[1])
-    if _unused(g_vectors):
+    if _is_zero(g_vectors):
         return _through_eigenvalues(g[0], vectors, upper)
     if is_complex(vectors):
         size = values.shape[-1]
         anchor = np.arange(size)[:, None] == (size - 1 if upper else 0)
         g_vectors = _with_fixed_phase(vectors, g_vectors, anchor)
-    turn = adjoint(vectors) @ g_vectors
-    coupling = _over_gaps((turn - adjoint(turn)) / 2, values, _sizes(g_vectors))
+    overlap = adjoint(vectors) @ g_vectors
+    coupling = _divide_by_gaps((overlap - adjoint(overlap)) / 2, values, _column_norms(g_vectors))
     gradient = vectors @ (coupling + _row(g[0]) * identity(vectors)) @ adjoint(vectors)
     return _onto_triangle(gradient, upper)
 
@@ -238,7 +233,7 @@ eigvalsh = stacked(
 
 def _eig_rule(g: Value, out: Value) -> Value:
     (values, vectors), size = out, out[0].shape[-1]
-    if _unused(g[1]):
+    if _is_zero(g[1]):
         return solve(vectors.mT, g[0][..., None] * vectors.mT)
     # Each vector has length 1, and its largest entry is real.
     sizes = where(vectors.imag == 0, abs(vectors), 0)
@@ -246,7 +241,7 @@ def _eig_rule(g: Value, out: Value) -> Value:
     g_vectors = _with_fixed_phase(vectors, conj(g[1]), anchor)
     along = (conj(vectors) * g_vectors).real.sum(-2, keepdims=True)
     coupling = adjoint(vectors) @ (g_vectors - vectors * along)
-    inner = _over_gaps(coupling, conj(values), _sizes(g[1]))
+    inner = _divide_by_gaps(coupling, conj(values), _column_norms(g[1]))
     inner = inner + _row(conj(g[0])) * identity(vectors)
     return conj(solve(adjoint(vectors), inner @ adjoint(vectors)))
 
@@ -264,24 +259,26 @@ eig = stacked(
 
 def _svd_rule(g: Value, out: Value) -> Value:
     s, count = out[1], out[1].shape[-1]
-    if _unused(g[0]) and _unused(g[2]):
+    if _is_zero(g[0]) and _is_zero(g[2]):
         return _through_singular_values(g[1], *out)
-    u, gu = _essential("svd", out[0], conj(g[0]), count)
-    v, gv = _essential("svd", adjoint(out[2]), g[2].mT, count)
+    u, gu = _thin_basis("svd", out[0], conj(g[0]), count)
+    v, gv = _thin_basis("svd", adjoint(out[2]), g[2].mT, count)
     ugu, vgv = adjoint(u) @ gu, adjoint(v) @ gv
-    turn_u, turn_v = ugu - adjoint(ugu), vgv - adjoint(vgv)
-    used, eye = _sizes(gu) + _sizes(gv), identity(u)
+    skew_u, skew_v = ugu - adjoint(ugu), vgv - adjoint(vgv)
+    used, eye = _column_norms(gu) + _column_norms(gv), identity(u)
     sizes = used * (_row(stop_gradient(s)) + np.finfo(s.dtype).smallest_normal ** 0.5)
-    inner = _over_gaps(turn_u * _row(s) + s[..., None] * turn_v, s * s, sizes) + _row(g[1]) * eye
+    inner = (
+        _divide_by_gaps(skew_u * _row(s) + s[..., None] * skew_v, s * s, sizes) + _row(g[1]) * eye
+    )
     if is_complex(u):
-        require_free_of_choice("svd", (turn_u + turn_v) * eye, [gu, gv])
-        inner = inner + zero_wins(used, (turn_u - turn_v) * eye / (4 * _row(s)))
+        require_gauge_invariant("svd", (skew_u + skew_v) * eye, [gu, gv])
+        inner = inner + zero_wins(used, (skew_u - skew_v) * eye / (4 * _row(s)))
     left = u @ inner
     if u.shape[-2] > count:
-        left = left + zero_wins(_sizes(gu), (gu - u @ ugu) / _row(s))
+        left = left + zero_wins(_column_norms(gu), (gu - u @ ugu) / _row(s))
     gradient = left @ adjoint(v)
     if v.shape[-2] > count:
-        gradient = gradient + u @ adjoint(zero_wins(_sizes(gv), (gv - v @ vgv) / _row(s)))
+        gradient = gradient + u @ adjoint(zero_wins(_column_norms(gv), (gv - v @ vgv) / _row(s)))
     return conj(gradient)
 
 

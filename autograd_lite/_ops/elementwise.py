@@ -11,25 +11,21 @@ BROADCAST_SIZE = 2**14  # from this many equal elements, one stands for all
 _PLAIN = (np.ndarray, np.generic)
 
 
-add = Op("add", np.add, ELEMENTWISE, [lambda g: g, lambda g: g], formula="{a} + {b}")
-subtract = Op(
-    "subtract", np.subtract, ELEMENTWISE, [lambda g: g, lambda g: -g], formula="{a} - {b}"
-)
-negative = Op("negative", np.negative, ELEMENTWISE, [lambda g: -g], formula="-{x}")
-multiply = Op(
-    "multiply",
-    np.multiply,
-    ELEMENTWISE,
-    [lambda g, b: g * b, lambda g, a: g * a],
-    formula="{a} * {b}",
-)
+def ufunc_op(
+    ufunc: np.ufunc, *rules: Callable[..., Value] | None, formula: str | None = None
+) -> Op:
+    """The primitive for a ufunc, under its name. Without rules it has no gradient."""
+    operands = "a b" if ufunc.nin == 2 else "x"
+    return Op(ufunc.__name__, ufunc, ELEMENTWISE, rules, operands=operands, formula=formula)
+
+
+add = ufunc_op(np.add, lambda g: g, lambda g: g, formula="{a} + {b}")
+subtract = ufunc_op(np.subtract, lambda g: g, lambda g: -g, formula="{a} - {b}")
+negative = ufunc_op(np.negative, lambda g: -g, formula="-{x}")
+multiply = ufunc_op(np.multiply, lambda g, b: g * b, lambda g, a: g * a, formula="{a} * {b}")
 # -g * a / b**2 would overflow where b is large and the quotient is not.
-divide = Op(
-    "divide",
-    np.divide,
-    ELEMENTWISE,
-    [lambda g, b: g / b, lambda g, b, out: -(g / b) * out],
-    formula="{a} / {b}",
+divide = ufunc_op(
+    np.divide, lambda g, b: g / b, lambda g, b, out: -(g / b) * out, formula="{a} / {b}"
 )
 
 
@@ -69,11 +65,11 @@ power = Op(
     formula="{a} ** {b}",
 )
 
-exp = Op("exp", np.exp, ELEMENTWISE, [lambda g, out: g * out])
-log = Op("log", np.log, ELEMENTWISE, [lambda g, x: g / x])
-log1p = Op("log1p", np.log1p, ELEMENTWISE, [lambda g, x: g / (1 + x)])
-sqrt = Op("sqrt", np.sqrt, ELEMENTWISE, [lambda g, out: g / (2 * out)])
-tanh = Op("tanh", np.tanh, ELEMENTWISE, [lambda g, out: g * (1 - out * out)])
+exp = ufunc_op(np.exp, lambda g, out: g * out)
+log = ufunc_op(np.log, lambda g, x: g / x)
+log1p = ufunc_op(np.log1p, lambda g, x: g / (1 + x))
+sqrt = ufunc_op(np.sqrt, lambda g, out: g / (2 * out))
+tanh = ufunc_op(np.tanh, lambda g, out: g * (1 - out * out))
 
 
 @np.errstate(over="ignore")  # exp(1000) is infinite, and 1 / inf is the right answer
@@ -99,7 +95,7 @@ def _sign_rule(g: Value, x: Value, out: Value) -> Value:
     return where(x == 0, 0, 1j * imag(g * out) / where(x == 0, 1, x))
 
 
-sign = Op("sign", np.sign, ELEMENTWISE, [_sign_rule])
+sign = ufunc_op(np.sign, _sign_rule)
 absolute = Op(
     "abs",
     np.absolute,
@@ -112,23 +108,15 @@ def _winner_share(g: Value, wins: Value, ties: Value) -> Value:
     return where(ties, g * 0.5, _only_where(wins, g))
 
 
-maximum = Op(
-    "maximum",
+maximum = ufunc_op(
     np.maximum,
-    ELEMENTWISE,
-    [
-        lambda g, a, b: _winner_share(g, ~less(a, b), equal(a, b)),
-        lambda g, a, b: _winner_share(g, ~less(b, a), equal(a, b)),
-    ],
+    lambda g, a, b: _winner_share(g, ~less(a, b), equal(a, b)),
+    lambda g, a, b: _winner_share(g, ~less(b, a), equal(a, b)),
 )
-minimum = Op(
-    "minimum",
+minimum = ufunc_op(
     np.minimum,
-    ELEMENTWISE,
-    [
-        lambda g, a, b: _winner_share(g, ~less(b, a), equal(a, b)),
-        lambda g, a, b: _winner_share(g, ~less(a, b), equal(a, b)),
-    ],
+    lambda g, a, b: _winner_share(g, ~less(b, a), equal(a, b)),
+    lambda g, a, b: _winner_share(g, ~less(a, b), equal(a, b)),
 )
 where = Op(
     "where",
@@ -181,27 +169,21 @@ zero_wins = Op(
 )
 
 
-def _no_gradient(ufunc: Callable[..., Value], symbol: str | None = None) -> Op:
-    operands = "a b" if ufunc.nin == 2 else "x"  # type: ignore[attr-defined]
-    formula = symbol and (f"{{a}} {symbol} {{b}}" if operands == "a b" else f"{symbol}{{x}}")
-    return Op(ufunc.__name__, ufunc, ELEMENTWISE, operands=operands, formula=formula)
-
-
-equal = _no_gradient(np.equal, "==")
-not_equal = _no_gradient(np.not_equal, "!=")
-less = _no_gradient(np.less, "<")
-less_equal = _no_gradient(np.less_equal, "<=")
-greater = _no_gradient(np.greater, ">")
-greater_equal = _no_gradient(np.greater_equal, ">=")
-bitwise_and = _no_gradient(np.bitwise_and, "&")
-bitwise_or = _no_gradient(np.bitwise_or, "|")
-bitwise_xor = _no_gradient(np.bitwise_xor, "^")
-invert = _no_gradient(np.invert, "~")
-left_shift = _no_gradient(np.left_shift, "<<")
-right_shift = _no_gradient(np.right_shift, ">>")
-isnan = _no_gradient(np.isnan)
-isinf = _no_gradient(np.isinf)
-isfinite = _no_gradient(np.isfinite)
+equal = ufunc_op(np.equal, formula="{a} == {b}")
+not_equal = ufunc_op(np.not_equal, formula="{a} != {b}")
+less = ufunc_op(np.less, formula="{a} < {b}")
+less_equal = ufunc_op(np.less_equal, formula="{a} <= {b}")
+greater = ufunc_op(np.greater, formula="{a} > {b}")
+greater_equal = ufunc_op(np.greater_equal, formula="{a} >= {b}")
+bitwise_and = ufunc_op(np.bitwise_and, formula="{a} & {b}")
+bitwise_or = ufunc_op(np.bitwise_or, formula="{a} | {b}")
+bitwise_xor = ufunc_op(np.bitwise_xor, formula="{a} ^ {b}")
+invert = ufunc_op(np.invert, formula="~{x}")
+left_shift = ufunc_op(np.left_shift, formula="{a} << {b}")
+right_shift = ufunc_op(np.right_shift, formula="{a} >> {b}")
+isnan = ufunc_op(np.isnan)
+isinf = ufunc_op(np.isinf)
+isfinite = ufunc_op(np.isfinite)
 
 
 def _require(x: Value, ok: Value, error: Callable[[np.ndarray], Exception]) -> Value:

@@ -21,6 +21,16 @@ def along(axis: int, index: Any) -> Key:
     return (slice(None),) * axis + (index,)
 
 
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    """`shape` with another size on one axis."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def lying_along(vector: Value, axis: int, ndim: int) -> Value:
+    """A vector in the shape that broadcasts along `axis` of an array with `ndim` axes."""
+    return vector if axis == ndim - 1 else vector.reshape(vector.size, *[1] * (ndim - axis - 1))
+
+
 class _OutOfBounds(NamedTuple):
     size: int
 
@@ -119,23 +129,22 @@ def _add_at(g: np.ndarray, index: np.ndarray, axis: int) -> Callable[[np.ndarray
             return np.add.at(total, along(axis, index), g)
         # ufunc.at is fast only on one flat axis, so spell out every element's position.
         size, inner = total.shape[axis], math.prod(total.shape[axis + 1 :])
-        places = np.ravel(index).astype(np.intp)
-        places = np.where(places < 0, places + size, places)
+        positions = np.ravel(index).astype(np.intp)
+        positions = np.where(positions < 0, positions + size, positions)
         if axis:
-            places = np.arange(math.prod(total.shape[:axis]))[:, None] * size + places
+            positions = np.arange(math.prod(total.shape[:axis]))[:, None] * size + positions
         if inner != 1:
-            places = places[..., None] * inner + np.arange(inner)
-        _add_flat(total, places, g)
+            positions = positions[..., None] * inner + np.arange(inner)
+        _add_flat(total, positions, g)
 
     return add
 
 
-def _add_flat(total: np.ndarray, places: np.ndarray, values: np.ndarray) -> None:
+def _add_flat(total: np.ndarray, positions: np.ndarray, values: np.ndarray) -> None:
     """Add to the C-ordered `total` at positions in its flattened form."""
-    wide = (
-        total.astype(np.float32) if total.dtype == np.float16 else total
-    )  # there 2048 + 1 is 2048
-    np.add.at(wide.reshape(-1), places.ravel(), np.ravel(values))
+    # In float16, 2048 + 1 is 2048.
+    wide = total.astype(np.float32) if total.dtype == np.float16 else total
+    np.add.at(wide.reshape(-1), positions.ravel(), np.ravel(values))
     if wide is not total:
         total[...] = wide
 
@@ -196,7 +205,7 @@ scatter_add = Op(
 )
 
 
-def _flat_places(shape: Shape, index: np.ndarray, axis: int) -> np.ndarray:
+def _flat_positions(shape: Shape, index: np.ndarray, axis: int) -> np.ndarray:
     """For an index along one axis, the positions in the flattened array."""
     size, inner = shape[axis], math.prod(shape[axis + 1 :])
     index = index.astype(np.intp, copy=False)
@@ -214,14 +223,14 @@ def _flat_places(shape: Shape, index: np.ndarray, axis: int) -> np.ndarray:
 
 def _add_along(x: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.ndarray:
     total = np.zeros((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
-    _add_flat(total, _flat_places(total.shape, index, axis), x)
+    _add_flat(total, _flat_positions(total.shape, index, axis), x)
     return total
 
 
 # `np.take_along_axis` and its transpose. `index` has the shape of `x` on every other axis.
 take_along = Op(
     "take_along",
-    lambda x, index, axis: x.take(_flat_places(x.shape, index, axis)),
+    lambda x, index, axis: x.take(_flat_positions(x.shape, index, axis)),
     LINEAR,
     [lambda g, index, axis, x_shape: add_along(g, index, axis=axis, size=x_shape[axis]), None],
     operands="x index",
@@ -234,16 +243,16 @@ add_along = Op(
     LINEAR,
     [lambda g, index, axis: take_along(g, index, axis=axis), None],
     operands="x index",
-    infer=lambda x, index, axis, size: ((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype),
+    infer=lambda x, index, axis, size: (resized(x.shape, axis, size), x.dtype),
     may_raise=True,
 )
 
 
 def _put_value_rule(g: Value, index: Value, axis: int) -> Value:
-    """Where an index names a place twice, only the last write has any effect."""
-    turns = np.arange(index.size).reshape(index.shape)
-    last = take(put(np.zeros(g.shape[axis], turns.dtype), index, turns, axis=0), index, axis=0)
-    kept = (last == turns).reshape(index.shape + (1,) * (g.ndim - axis - 1))
+    """Where an index repeats a position, only the last write has any effect."""
+    writes = np.arange(index.size).reshape(index.shape)
+    last = take(put(np.zeros(g.shape[axis], writes.dtype), index, writes, axis=0), index, axis=0)
+    kept = (last == writes).reshape(index.shape + (1,) * (g.ndim - axis - 1))
     return where(kept, take(g, index, axis=axis), 0)
 
 
@@ -257,10 +266,8 @@ def _batch_put(x: Value, index: Value, value: Value, axis: int) -> Value:
 # `value` has the dtype of `x`, and a shape that broadcasts to that of take(x, index, axis).
 put = Op(
     "put",
-    lambda x, index, value, axis: (
-        _set_slice(x, value, along(axis, np.ascontiguousarray(index)))
-        if np.ndim(index)
-        else _set_slice(x, value, along(axis, index))
+    lambda x, index, value, axis: _set_slice(
+        x, value, along(axis, np.ascontiguousarray(index) if np.ndim(index) else index)
     ),
     LINEAR,
     [lambda g, index, axis: put(g, index, np.zeros((), g.dtype), axis=axis), None, _put_value_rule],

@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from autograd_lite._core import BILINEAR, ELEMENTWISE, LINEAR, Axes, Op, Shape, Value, shape_of
-from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
 from autograd_lite._ops.mathematics import expm1
 from autograd_lite._ops.products import as_rows, matmul
-from autograd_lite._ops.reductions import sum_
+from autograd_lite._ops.reductions import sum_, sum_keepdims
 from autograd_lite._ops.softmax import log_softmax, softmax
 from autograd_lite._ops.special import erf
 
@@ -36,8 +35,7 @@ linear = Op(
 affine = Op(
     "affine",
     lambda x, w, b: _times(x, w.T) + b,
-    GENERAL,
-    [*_LINEAR_RULES, lambda g: g],
+    rules=[*_LINEAR_RULES, lambda g: g],
     operands="x w b",
     label="linear",
     formula="{x} @ {w}.T + {b}",
@@ -132,19 +130,16 @@ softplus = Op(
 )
 
 
-def _total(x: Value, axis: Axes) -> Value:
-    return sum_(x, axis=axis, keepdims=True)
-
-
-def _share(shape: Shape, axis: Axes) -> float:
+def _mean_weight(shape: Shape, axis: Axes) -> float:
     """The weight of one element in a mean over `axis`."""
     return 1 / max(math.prod(shape[i] for i in axis), 1)
 
 
 def _normalize(x: Value, w: Value, b: Value, eps: Value, axis: Axes) -> tuple[Value, Value, Value]:
-    mean = _total(x, axis) * _share(x.shape, axis)
+    weight = _mean_weight(x.shape, axis)
+    mean = sum_keepdims(x, axis) * weight
     centred = x - mean
-    variance = _total(centred * centred, axis) * _share(x.shape, axis)
+    variance = sum_keepdims(centred * centred, axis) * weight
     return centred * (1 / sqrt(variance + eps)) * w + b, mean, variance
 
 
@@ -156,12 +151,13 @@ def _normalize_rule(g: Value, x: Value, w: Value, eps: Value, out: Value, axis: 
     unit = (x - mean) * scale
     u, dw, db = g * w, g * unit, g
     if shape_of(w) == mean.shape:  # as in batch norm: the sums for dw and db serve dx too
-        dw, db = _total(dw, axis), _total(db, axis)
-        along, level = dw * w, db * w
+        dw, db = sum_keepdims(dw, axis), sum_keepdims(db, axis)
+        sum_u_unit, sum_u = dw * w, db * w
     else:
-        along, level = _total(u * unit, axis), _total(u, axis)
-    slope = (2 * g_variance * std - along * scale) * _share(x.shape, axis)
-    offset = (g_mean - level * scale) * _share(x.shape, axis)
+        sum_u_unit, sum_u = sum_keepdims(u * unit, axis), sum_keepdims(u, axis)
+    weight = _mean_weight(x.shape, axis)
+    slope = (2 * g_variance * std - sum_u_unit * scale) * weight
+    offset = (g_mean - sum_u * scale) * weight
     return u * scale + unit * slope + offset, dw, db, None
 
 
@@ -170,7 +166,6 @@ def _normalize_rule(g: Value, x: Value, w: Value, eps: Value, out: Value, axis: 
 normalize = Op(
     "normalize",
     _normalize,
-    GENERAL,
     backward=_normalize_rule,
     operands="x w b eps",
     composite=True,
@@ -198,14 +193,13 @@ def _cross_entropy_rule(g: Value, logits: Value, labels: Value) -> Value:
 cross_entropy = Op(
     "cross_entropy",
     _cross_entropy,
-    GENERAL,
-    [_cross_entropy_rule, None],
+    rules=[_cross_entropy_rule, None],
     operands="logits labels",
     composite=True,
 )
 
 
-def _counted(labels: Value, dtype: np.dtype) -> Value:
+def _label_count(labels: Value, dtype: np.dtype) -> Value:
     if type(labels) is np.ndarray:
         return dtype.type(np.count_nonzero(labels >= 0))
     return sum_((labels >= 0).astype(dtype), axis=tuple(range(labels.ndim)), keepdims=False)
@@ -214,9 +208,9 @@ def _counted(labels: Value, dtype: np.dtype) -> Value:
 # The mean of those losses over the rows whose label is not negative.
 labelled_mean = Op(
     "labelled_mean",
-    lambda x, labels: x.sum() / _counted(labels, x.dtype),
+    lambda x, labels: x.sum() / _label_count(labels, x.dtype),
     LINEAR,
-    [lambda g, labels: g / _counted(labels, g.dtype), None],
+    [lambda g, labels: g / _label_count(labels, g.dtype), None],
     operands="x labels",
     label="mean",
     composite=True,
@@ -224,23 +218,23 @@ labelled_mean = Op(
 
 
 @np.errstate(divide="ignore")
-def _floored_logs(p: Value) -> tuple[Value, Value]:
+def _clamped_logs(p: Value) -> tuple[Value, Value]:
     return maximum(log(p), -100), maximum(log1p(-p), -100)
 
 
 def _binary_cross_entropy(p: Value, y: Value) -> Value:
-    log_yes, log_no = _floored_logs(p)
+    log_yes, log_no = _clamped_logs(p)
     return (y - 1) * log_no - y * log_yes
 
 
-# PyTorch's floors keep the loss and its gradient finite at p = 0 and p = 1.
+# PyTorch's lower bounds keep the loss and its gradient finite at p = 0 and p = 1.
 binary_cross_entropy = Op(
     "binary_cross_entropy",
     _binary_cross_entropy,
     ELEMENTWISE,
     [
         lambda g, p, y: g * ((p - y) / maximum(p * (1 - p), 1e-12)),
-        lambda g, p: g * (_floored_logs(p)[1] - _floored_logs(p)[0]),
+        lambda g, p: g * (_clamped_logs(p)[1] - _clamped_logs(p)[0]),
     ],
     operands="p y",
     composite=True,
@@ -265,16 +259,16 @@ huber = Op(
 )
 
 
-def _possible(mass: Value, logarithm: Value) -> Value:
+def _masked_log(mass: Value, logarithm: Value) -> Value:
     return where((mass == 0) & (logarithm == -np.inf), 0, logarithm)
 
 
-# mass * logarithm, where no mass on an impossible outcome costs nothing.
+# mass * logarithm, with 0 * log(0) = 0.
 weighted_log = Op(
     "weighted_log",
-    lambda mass, logarithm: mass * _possible(mass, logarithm),
+    lambda mass, logarithm: mass * _masked_log(mass, logarithm),
     ELEMENTWISE,
-    [lambda g, mass, logarithm: g * _possible(mass, logarithm), lambda g, mass: g * mass],
+    [lambda g, mass, logarithm: g * _masked_log(mass, logarithm), lambda g, mass: g * mass],
     operands="mass logarithm",
     composite=True,
 )

@@ -7,14 +7,13 @@ import numpy as np
 
 from autograd_lite._core import Op, Shape, Value
 from autograd_lite._core.dtypes import dtype_of, is_complex
-from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import conjugate, imag
 from autograd_lite._ops.scans import like_operand, product_of_others
 
 
 def stacked(name: str, forward: Callable[..., Value], *rules: Any, **details: Any) -> Op:
     """A primitive that works on each matrix of a stack, and so is its own rule for `vmap`."""
-    op = Op(name, forward, GENERAL, rules, **details)
+    op = Op(name, forward, rules=rules, **details)
     op.batch = op
     return op
 
@@ -31,7 +30,7 @@ def adjoint(x: Value) -> Value:
 
 def identity(x: Value) -> np.ndarray:
     """The identity matrix that can multiply `x` from the right."""
-    return np.eye(x.shape[-1], dtype=np.finfo(x.dtype).dtype)
+    return np.eye(x.shape[-1], dtype=real_dtype(x))
 
 
 def real_dtype(x: Value) -> np.dtype:
@@ -53,7 +52,7 @@ def _inv_rule(g: Value, out: Value) -> Value:
 
 
 def _lower_inverse(x: np.ndarray) -> np.ndarray:
-    """By halves, which is mostly matrix products, and several times faster than elimination."""
+    """Blockwise, which is mostly matrix products, and several times faster than elimination."""
     half = x.shape[-1] // 2
     if half <= 16:
         return np.linalg.inv(x)
@@ -102,33 +101,33 @@ pinv = stacked(
 )
 
 
-def _rotations(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _svd_with_phase(x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The SVD, and det(u @ vh). A matrix that is not finite gets NaN for the latter."""
     finite = np.isfinite(x).all((-2, -1), keepdims=True)
     u, s, vh = np.linalg.svd(np.where(finite, x, 0))
     return u, s, vh, np.where(finite, _scalars(np.linalg.det(u @ vh)), np.nan)
 
 
-def _regular(determinant: Value) -> bool:
+def _is_nonsingular(determinant: Value) -> bool:
     size = np.abs(determinant)
     return bool(np.all((np.finfo(size.dtype).tiny < size) & (size < np.inf)))
 
 
 def _cofactors(x: np.ndarray, determinant: np.ndarray) -> np.ndarray:
-    if _regular(determinant):
+    if _is_nonsingular(determinant):
         return _scalars(np.asarray(determinant)) * np.linalg.inv(x).mT
-    u, s, vh, phase = _rotations(x)
+    u, s, vh, phase = _svd_with_phase(x)
     return phase * conj((u * product_of_others(s)[..., None, :]) @ vh)
 
 
 def _cofactor_change(x: np.ndarray, direction: np.ndarray) -> np.ndarray:
     # In the singular basis, entry (i, j) has the product of all singular values but i and j.
-    u, s, vh, phase = _rotations(x)
+    u, s, vh, phase = _svd_with_phase(x)
     eye = identity(x)
     products = product_of_others(np.where(eye, 1, s[..., None, :])) * (1 - eye)
-    turned = adjoint(u) @ direction @ adjoint(vh)
-    diagonal = products @ np.diagonal(turned, 0, -2, -1)[..., None]
-    return phase * (conj(u) @ (diagonal * eye - turned.mT * products) @ conj(vh))
+    rotated = adjoint(u) @ direction @ adjoint(vh)
+    diagonal = products @ np.diagonal(rotated, 0, -2, -1)[..., None]
+    return phase * (conj(u) @ (diagonal * eye - rotated.mT * products) @ conj(vh))
 
 
 def _third_derivative(g: Value, x: Value, direction: Value) -> Value:

@@ -1,7 +1,6 @@
 """The rest of NumPy's ufuncs: trigonometry, other bases, rounding and remainders."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from autograd_lite._ops.elementwise import (
     sign,
     sqrt,
     stop_gradient,
+    ufunc_op,
     where,
     zero_gradient,
 )
@@ -24,31 +24,26 @@ from autograd_lite._ops.elementwise import (
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
-def _ufunc(ufunc: np.ufunc, *rules: Callable[..., Value] | None, formula: str | None = None) -> Op:
-    operands = "a b" if ufunc.nin == 2 else "x"
-    return Op(ufunc.__name__, ufunc, ELEMENTWISE, rules, operands=operands, formula=formula)
+square = ufunc_op(np.square, lambda g, x: g * (2 * x), formula="{x} ** 2")
+reciprocal = ufunc_op(np.reciprocal, lambda g, out: -(g * out) * out, formula="1 / {x}")
+cbrt = ufunc_op(np.cbrt, lambda g, out: g / (3 * (out * out)))
+exp2 = ufunc_op(np.exp2, lambda g, out: g * (out * _LN2))
+expm1 = ufunc_op(np.expm1, lambda g, x: g * exp(x))  # out + 1 has no digits left where x << 0
+log2 = ufunc_op(np.log2, lambda g, x: g / x / _LN2)
+log10 = ufunc_op(np.log10, lambda g, x: g / x / _LN10)
 
 
-square = _ufunc(np.square, lambda g, x: g * (2 * x), formula="{x} ** 2")
-reciprocal = _ufunc(np.reciprocal, lambda g, out: -(g * out) * out, formula="1 / {x}")
-cbrt = _ufunc(np.cbrt, lambda g, out: g / (3 * (out * out)))
-exp2 = _ufunc(np.exp2, lambda g, out: g * (out * _LN2))
-expm1 = _ufunc(np.expm1, lambda g, x: g * exp(x))  # out + 1 has no digits left where x << 0
-log2 = _ufunc(np.log2, lambda g, x: g / x / _LN2)
-log10 = _ufunc(np.log10, lambda g, x: g / x / _LN10)
-
-
-sin = _ufunc(np.sin, lambda g, x: g * cos(x))
-cos = _ufunc(np.cos, lambda g, x: g * -sin(x))
-tan = _ufunc(np.tan, lambda g, out: g * (1 + out * out))
-arcsin = _ufunc(np.arcsin, lambda g, x: g / sqrt((1 - x) * (1 + x)))
-arccos = _ufunc(np.arccos, lambda g, x: g / -sqrt((1 - x) * (1 + x)))
-arctan = _ufunc(np.arctan, lambda g, x: g / (1 + x * x))
-sinh = _ufunc(np.sinh, lambda g, x: g * cosh(x))
-cosh = _ufunc(np.cosh, lambda g, x: g * sinh(x))
-arcsinh = _ufunc(np.arcsinh, lambda g, out: g / cosh(out))  # sqrt(1 + x * x) would overflow
-arccosh = _ufunc(np.arccosh, lambda g, x: g / sqrt(x - 1) / sqrt(x + 1))
-arctanh = _ufunc(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
+sin = ufunc_op(np.sin, lambda g, x: g * cos(x))
+cos = ufunc_op(np.cos, lambda g, x: g * -sin(x))
+tan = ufunc_op(np.tan, lambda g, out: g * (1 + out * out))
+arcsin = ufunc_op(np.arcsin, lambda g, x: g / sqrt((1 - x) * (1 + x)))
+arccos = ufunc_op(np.arccos, lambda g, x: g / -sqrt((1 - x) * (1 + x)))
+arctan = ufunc_op(np.arctan, lambda g, x: g / (1 + x * x))
+sinh = ufunc_op(np.sinh, lambda g, x: g * cosh(x))
+cosh = ufunc_op(np.cosh, lambda g, x: g * sinh(x))
+arcsinh = ufunc_op(np.arcsinh, lambda g, out: g / cosh(out))  # sqrt(1 + x * x) would overflow
+arccosh = ufunc_op(np.arccosh, lambda g, x: g / sqrt(x - 1) / sqrt(x + 1))
+arctanh = ufunc_op(np.arctanh, lambda g, x: g / ((1 - x) * (1 + x)))
 
 
 def nonzero_or_inf(length: Value) -> Value:
@@ -63,33 +58,33 @@ def _over_squared_length(g: Value, side: Value, a: Value, b: Value) -> Value:
     return g * (side / scale / maximum(square(a / scale) + square(b / scale), 0.5) / scale)
 
 
-hypot = _ufunc(
+hypot = ufunc_op(
     np.hypot,
     lambda g, a, out: g * (a / nonzero_or_inf(out)),
     lambda g, b, out: g * (b / nonzero_or_inf(out)),
 )
-arctan2 = _ufunc(
+arctan2 = ufunc_op(
     np.arctan2,
     lambda g, a, b: _over_squared_length(g, b, a, b),
     lambda g, a, b: _over_squared_length(-g, a, a, b),
 )
 
 
-def _lead(a: Value, b: Value) -> Value:
+def _difference(a: Value, b: Value) -> Value:
     """a - b, with 0 where both are the same infinity."""
     gap = a - b
     return where(isnan(gap) & (a == b), 0, gap)
 
 
-logaddexp = _ufunc(
+logaddexp = ufunc_op(
     np.logaddexp,
-    lambda g, a, b: g * sigmoid(_lead(a, b)),
-    lambda g, a, b: g * sigmoid(_lead(b, a)),
+    lambda g, a, b: g * sigmoid(_difference(a, b)),
+    lambda g, a, b: g * sigmoid(_difference(b, a)),
 )
-logaddexp2 = _ufunc(
+logaddexp2 = ufunc_op(
     np.logaddexp2,
-    lambda g, a, b: g * sigmoid(_lead(a, b) * _LN2),
-    lambda g, a, b: g * sigmoid(_lead(b, a) * _LN2),
+    lambda g, a, b: g * sigmoid(_difference(a, b) * _LN2),
+    lambda g, a, b: g * sigmoid(_difference(b, a) * _LN2),
 )
 
 
@@ -97,12 +92,12 @@ def _share_if_chosen(g: Value, own: Value, other: Value, out: Value) -> Value:
     return where(own == other, g * 0.5, g * (own == out))
 
 
-_CHOOSING = (
+_EXTREME_RULES = (
     lambda g, a, b, out: _share_if_chosen(g, a, b, out),
     lambda g, a, b, out: _share_if_chosen(g, b, a, out),
 )
-fmax = _ufunc(np.fmax, *_CHOOSING)
-fmin = _ufunc(np.fmin, *_CHOOSING)
+fmax = ufunc_op(np.fmax, *_EXTREME_RULES)
+fmin = ufunc_op(np.fmin, *_EXTREME_RULES)
 
 # On a bound, the whole gradient goes to `x`, as in PyTorch.
 clip = Op(
@@ -118,31 +113,31 @@ clip = Op(
     composite=True,
 )
 
-floor = _ufunc(np.floor, zero_gradient)
-ceil = _ufunc(np.ceil, zero_gradient)
-trunc = _ufunc(np.trunc, zero_gradient)
-rint = _ufunc(np.rint, zero_gradient)
+floor = ufunc_op(np.floor, zero_gradient)
+ceil = ufunc_op(np.ceil, zero_gradient)
+trunc = ufunc_op(np.trunc, zero_gradient)
+rint = ufunc_op(np.rint, zero_gradient)
 round_ = Op("round", lambda x, decimals: np.round(x, decimals), ELEMENTWISE, [zero_gradient])
-floor_divide = _ufunc(np.floor_divide, zero_gradient, zero_gradient, formula="{a} // {b}")
-remainder = _ufunc(
+floor_divide = ufunc_op(np.floor_divide, zero_gradient, zero_gradient, formula="{a} // {b}")
+remainder = ufunc_op(
     np.remainder, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b), formula="{a} % {b}"
 )
-fmod = _ufunc(np.fmod, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b))
-copysign = _ufunc(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), zero_gradient)
-heaviside = _ufunc(np.heaviside, zero_gradient, lambda g, a: g * (a == 0))
-nextafter = _ufunc(np.nextafter, lambda g: g, zero_gradient)
-ldexp = _ufunc(np.ldexp, lambda g, b: ldexp(g, b), None)
+fmod = ufunc_op(np.fmod, lambda g: g, lambda g, a, b, out: g * rint((out - a) / b))
+copysign = ufunc_op(np.copysign, lambda g, a, out: g * (sign(a) * sign(out)), zero_gradient)
+heaviside = ufunc_op(np.heaviside, zero_gradient, lambda g, a: g * (a == 0))
+nextafter = ufunc_op(np.nextafter, lambda g: g, zero_gradient)
+ldexp = ufunc_op(np.ldexp, lambda g, b: ldexp(g, b), None)
 binary_exponent = Op("frexp_exponent", lambda x: np.frexp(x)[1], ELEMENTWISE)
 
-logical_and = _ufunc(np.logical_and)
-logical_or = _ufunc(np.logical_or)
-logical_xor = _ufunc(np.logical_xor)
-logical_not = _ufunc(np.logical_not)
-signbit = _ufunc(np.signbit)
-spacing = _ufunc(np.spacing)
-gcd = _ufunc(np.gcd)
-lcm = _ufunc(np.lcm)
-bitwise_count = _ufunc(np.bitwise_count)
+logical_and = ufunc_op(np.logical_and)
+logical_or = ufunc_op(np.logical_or)
+logical_xor = ufunc_op(np.logical_xor)
+logical_not = ufunc_op(np.logical_not)
+signbit = ufunc_op(np.signbit)
+spacing = ufunc_op(np.spacing)
+gcd = ufunc_op(np.gcd)
+lcm = ufunc_op(np.lcm)
+bitwise_count = ufunc_op(np.bitwise_count)
 
 
 def floating_dtype(*values: Value) -> np.dtype:

@@ -4,33 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._core import REDUCTION, Op, Shape, Value
-from autograd_lite._core.op import GENERAL
+from autograd_lite._core import REDUCTION, Axes, Op, Shape, Value
 from autograd_lite._ops.elementwise import cast, isnan, where
 from autograd_lite._ops.shapes import broadcast_to
 
 
-def _sum(x: Value, axis: tuple[int, ...], keepdims: Any) -> Value:
+def _sum(x: Value, axis: Axes, keepdims: Any) -> Value:
     if type(x) is np.ndarray and x.dtype.type is np.float16:  # where 2048 + 1 is 2048
         return np.add.reduce(x, axis, np.float32, keepdims=keepdims).astype(np.float16)
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
-sum_ = Op(
-    "sum",
-    _sum,
-    REDUCTION,
-    [lambda g, x_shape: broadcast_to(g, shape=x_shape)],
-)
+sum_ = Op("sum", _sum, REDUCTION, [lambda g, x_shape: broadcast_to(g, shape=x_shape)])
 
 
-def _share_among_ties(g: Value, x: Value, out: Value, axis: tuple[int, ...]) -> Value:
+def sum_keepdims(x: Value, axis: Axes) -> Value:
+    """The sum over `axis`, in a shape that broadcasts against `x`."""
+    return sum_(x, axis=axis, keepdims=True)
+
+
+def _share_among_ties(g: Value, x: Value, out: Value, axis: Axes) -> Value:
     winners = (x == out) | isnan(x)
     count = sum_(cast(winners, np.promote_types(g.dtype, np.float32)), axis=axis, keepdims=True)
     return where(winners, g / count, 0)
 
 
-def _empty_hint(shape: Shape, axis: tuple[int, ...], keepdims: bool) -> str | None:
+def _empty_hint(shape: Shape, axis: Axes, keepdims: bool) -> str | None:
     empty = [i for i in axis if shape[i] == 0]
     return f"axis {empty[0]} of shape {shape} is empty, so it has no extreme." if empty else None
 
@@ -51,7 +50,7 @@ min_ = Op(
 )
 
 
-def _first_position(extreme: Op) -> Op:
+def _arg_extreme(extreme: Op) -> Op:
     name = f"arg{extreme.name}"
 
     def forward(x: Value, axis: int | None) -> Value:
@@ -64,8 +63,8 @@ def _first_position(extreme: Op) -> Op:
         winners = (x == extreme(x, axis=(axis,), keepdims=True)) | isnan(x)
         return min_(where(winners, positions, size), axis=(axis,), keepdims=False)
 
-    return Op(name, forward, GENERAL, composite=True)
+    return Op(name, forward, composite=True)
 
 
-argmax = _first_position(max_)
-argmin = _first_position(min_)
+argmax = _arg_extreme(max_)
+argmin = _arg_extreme(min_)

@@ -1,14 +1,15 @@
 """Running sums, products and extremes, and `prod`, whose rule is built from them."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from autograd_lite._core import LINEAR, REDUCTION, Axes, Op, Shape, Value
-from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.elementwise import absolute, cast, divide, isnan, where
-from autograd_lite._ops.indexing import add_along, along, set_slice
+from autograd_lite._ops.indexing import add_along, along, lying_along, set_slice
 from autograd_lite._ops.shapes import inverse_permutation, pad_with
 
 
@@ -32,16 +33,20 @@ def _running(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     return out
 
 
-cumsum = Op(
-    "cumsum",
-    lambda x, axis: _running(np.add, x, axis),
-    LINEAR,
-    [lambda g, axis: flipped(cumsum(flipped(g, axis), axis=axis), axis)],
-    infer=like_operand,
-)
+def _scan(name: str, ufunc: np.ufunc, rule: Callable[..., Value], **details: Any) -> Op:
+    return Op(
+        name, lambda x, axis: _running(ufunc, x, axis), rules=[rule], infer=like_operand, **details
+    )
 
 
-def _delayed(x: Value, axis: int) -> Value:
+def _reverse_cumsum(g: Value, axis: int) -> Value:
+    return flipped(cumsum(flipped(g, axis), axis=axis), axis)
+
+
+cumsum = _scan("cumsum", np.add, _reverse_cumsum, family=LINEAR)
+
+
+def _shifted(x: Value, axis: int) -> Value:
     """`x` moved one place along `axis`, with a 1 in front."""
     widths = [(int(i == axis), 0) for i in range(x.ndim)]
     return pad_with(x, widths, 1)[along(axis, slice(-1))]
@@ -51,8 +56,8 @@ def _times(a: Value, b: Value) -> Value:
     return where(a, b, 0) if a.dtype == bool else a * b
 
 
-def _recurrence(a: Value, b: Value, axis: int) -> Value:
-    """y[i] = a[i] * y[i - 1] + b[i], by solving for every second element first.
+def _linear_recurrence(a: Value, b: Value, axis: int) -> Value:
+    """y[i] = a[i] * y[i - 1] + b[i], by odd-even reduction.
 
     If `a` is boolean, False starts afresh even after an infinity.
     """
@@ -60,7 +65,7 @@ def _recurrence(a: Value, b: Value, axis: int) -> Value:
     if size < 2:
         return b
     before, odd, even = (along(axis, slice(*s, 2)) for s in [(0, -1), (1, None), (2, None)])
-    at_odd = _recurrence(a[odd] * a[before], _times(a[odd], b[before]) + b[odd], axis)
+    at_odd = _linear_recurrence(a[odd] * a[before], _times(a[odd], b[before]) + b[odd], axis)
     at_even = _times(a[even], at_odd[along(axis, slice((size - 1) // 2))]) + b[even]
     return set_slice(set_slice(b, at_odd, key=odd), at_even, key=even)
 
@@ -81,59 +86,41 @@ def _divisible(g: Value, product: Value) -> np.ndarray | None:
 
 def _cumprod_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
     if (terms := _divisible(g, out)) is not None:
-        sums = flipped(cumsum(flipped(terms, axis), axis=axis), axis)
-        if np.isfinite(sums[along(axis, slice(1))]).all():  # an overflow would have lasted
+        sums = _reverse_cumsum(terms, axis)
+        if np.isfinite(sums[along(axis, slice(1))]).all():  # an overflow would reach this entry
             return divide(sums, x)
-    later = _recurrence(_delayed(flipped(x, axis), axis), flipped(g, axis), axis)
-    return _delayed(out, axis) * flipped(later, axis)
+    later = _linear_recurrence(_shifted(flipped(x, axis), axis), flipped(g, axis), axis)
+    return _shifted(out, axis) * flipped(later, axis)
 
 
-cumprod = Op(
-    "cumprod",
-    lambda x, axis: _running(np.multiply, x, axis),
-    GENERAL,
-    [_cumprod_rule],
-    infer=like_operand,
-)
+cumprod = _scan("cumprod", np.multiply, _cumprod_rule)
 
 
-def _leaders_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
+def _running_extreme_rule(g: Value, x: Value, out: Value, axis: int) -> Value:
     """Each result's gradient is split evenly among the elements so far that tie for the lead."""
     leads = (x == out) | isnan(x)
     positions = np.arange(x.shape[axis], dtype=np.int32 if x.size < 2**31 else np.intp)
-    positions = positions.reshape((-1,) + (1,) * (x.ndim - axis - 1))
+    positions = lying_along(positions, axis, x.ndim)
     later, earlier = along(axis, slice(1, None)), along(axis, slice(-1))
     stays = out[later] == out[earlier]
     if isinstance(leads, np.ndarray) and not (leads[later] & stays).any():
         return add_along(g, cummax(leads * positions, axis=axis), axis=axis, size=x.shape[axis])
     widths = [(int(i == axis), int(i == axis)) for i in range(x.ndim)]
     stays = pad_with(stays | (isnan(out[later]) & ~leads[later]), widths)
-    count = _recurrence(stays[earlier], cast(leads, g.dtype), axis)
-    shares = _recurrence(flipped(stays[later], axis), flipped(g / count, axis), axis)
+    count = _linear_recurrence(stays[earlier], cast(leads, g.dtype), axis)
+    shares = _linear_recurrence(flipped(stays[later], axis), flipped(g / count, axis), axis)
     return where(leads, flipped(shares, axis), 0)
 
 
-cummax = Op(
-    "cummax",
-    lambda x, axis: _running(np.maximum, x, axis),
-    GENERAL,
-    [_leaders_rule],
-    infer=like_operand,
-)
-cummin = Op(
-    "cummin",
-    lambda x, axis: _running(np.minimum, x, axis),
-    GENERAL,
-    [_leaders_rule],
-    infer=like_operand,
-)
+cummax = _scan("cummax", np.maximum, _running_extreme_rule)
+cummin = _scan("cummin", np.minimum, _running_extreme_rule)
 
 
 def product_of_others(x: Value) -> Value:
     """For each element, the product of all the others along the last axis, with no division."""
     last = x.ndim - 1
-    before = cumprod(_delayed(x, last), axis=last)
-    return before * flipped(cumprod(_delayed(flipped(x, last), last), axis=last), last)
+    before = cumprod(_shifted(x, last), axis=last)
+    return before * flipped(cumprod(_shifted(flipped(x, last), last), axis=last), last)
 
 
 def _prod_rule(g: Value, x: Value, out: Value, axis: Axes) -> Value:

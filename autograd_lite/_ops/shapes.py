@@ -10,7 +10,7 @@ import numpy as np
 from autograd_lite._core import LINEAR, Op, Options, Shape, Value
 from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.batching import align
-from autograd_lite._ops.indexing import Key, along, set_slice, unslice
+from autograd_lite._ops.indexing import Key, along, resized, set_slice, unslice
 
 
 def _reshape_hint(old: Shape, shape: Shape) -> str:
@@ -80,7 +80,7 @@ broadcast_to = Op(
 )
 
 
-# `steps` count elements of the vector `x`. This is how a kernel reads an array with gaps.
+# `steps` are strides, in elements of the vector `x`. A kernel reads a non-contiguous array so.
 strided = Op(
     "strided",
     lambda x, shape, steps: np.lib.stride_tricks.as_strided(
@@ -111,9 +111,8 @@ def _concatenate_hint(*shapes: Shape, axis: int) -> str | None:
 
 
 def _infer_concatenate(*parts: Value, axis: int) -> tuple[Shape, np.dtype]:
-    shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
-    return tuple(shape), dtype_of(*parts)
+    size = sum(part.shape[axis] for part in parts)
+    return resized(parts[0].shape, axis, size), dtype_of(*parts)
 
 
 concatenate = Op(
@@ -224,8 +223,7 @@ roll = Op(
 
 def pad_with(x: Value, widths: Sequence[tuple[int, int]], fill: float = 0) -> Value:
     """`x` with `widths[axis]` = (before, after) elements of value `fill` around it."""
-    from_inside = zip(x.shape, widths, strict=True)
-    shape = tuple(before + size + after for size, (before, after) in from_inside)
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
     if shape == x.shape:
         return x
     key = tuple(slice(w[0], w[0] + size) for size, w in zip(x.shape, widths, strict=True))

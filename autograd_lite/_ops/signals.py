@@ -5,21 +5,14 @@ import numpy as np
 from autograd_lite._core import BILINEAR, LINEAR, Op, Shape, Value
 from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.elementwise import conjugate
+from autograd_lite._ops.indexing import lying_along, resized
 
 # The `norm` that scales the opposite transform by the same factor.
 OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
-def _resized(x: Value, axis: int, size: int) -> Shape:
-    return (*x.shape[:axis], size, *x.shape[axis + 1 :])
-
-
-def _complex_dtype(x: Value) -> np.dtype:
-    return dtype_of(x, 1j)
-
-
 def _infer_complex(x: Value, axis: int, norm: str) -> tuple[Shape, np.dtype]:
-    return x.shape, _complex_dtype(x)
+    return x.shape, dtype_of(x, 1j)
 
 
 # The matrix of each is symmetric, so each is its own rule.
@@ -43,7 +36,7 @@ def multiplicity(g: Value, axis: int, n: int) -> np.ndarray:
     """How often each entry of half a spectrum occurs in the whole one."""
     counts = np.ones(n // 2 + 1, np.finfo(g.dtype).dtype)
     counts[1 : (n + 1) // 2] = 2
-    return counts.reshape(-1, *[1] * (g.ndim - axis - 1))
+    return lying_along(counts, axis, g.ndim)
 
 
 def _rfft_rule(g: Value, x_shape: Shape, axis: int, norm: str) -> Value:
@@ -61,7 +54,7 @@ rfft = Op(
     lambda x, axis, norm: np.fft.rfft(x, None, axis, norm),
     LINEAR,
     [_rfft_rule],
-    infer=lambda x, axis, norm: (_resized(x, axis, x.shape[axis] // 2 + 1), _complex_dtype(x)),
+    infer=lambda x, axis, norm: (resized(x.shape, axis, x.shape[axis] // 2 + 1), dtype_of(x, 1j)),
 )
 # `x` is complex, with n // 2 + 1 entries along the axis.
 irfft = Op(
@@ -69,7 +62,7 @@ irfft = Op(
     lambda x, axis, n, norm: np.fft.irfft(x, n, axis, norm),
     LINEAR,
     [_irfft_rule],
-    infer=lambda x, axis, n, norm: (_resized(x, axis, n), np.finfo(x.dtype).dtype),
+    infer=lambda x, axis, n, norm: (resized(x.shape, axis, n), np.finfo(x.dtype).dtype),
 )
 
 

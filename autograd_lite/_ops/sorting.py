@@ -13,9 +13,7 @@ def _like_positions(x: Value, **options: object) -> tuple[Shape, type]:
 
 argsort = Op("argsort", lambda x, axis, kind: x.argsort(axis, kind), infer=_like_positions)
 argpartition = Op(
-    "argpartition",
-    lambda x, axis, kth: x.argpartition(kth, axis),
-    infer=_like_positions,
+    "argpartition", lambda x, axis, kth: x.argpartition(kth, axis), infer=_like_positions
 )
 
 

@@ -49,7 +49,7 @@ def horner(coefficients: Sequence[float], x: Value) -> Value:
     return total + coefficients[-1]
 
 
-def _working(name: str, x: Value) -> Value:
+def _in_working_precision(name: str, x: Value) -> Value:
     """`x` as float32 or float64."""
     dtype = floating_dtype(x)
     if is_complex(dtype):
@@ -66,7 +66,7 @@ def _scaled_tail(size: Value) -> Value:
 
 @np.errstate(over="ignore")
 def _erf(given: Value) -> Value:
-    x = _working("erf", given)
+    x = _in_working_precision("erf", given)
     if x.dtype == np.float32:
         return cast(tanh(x * horner(_ATANH_32, minimum(x * x, 16))), floating_dtype(given))
     size = minimum(absolute(x), 6)
@@ -76,7 +76,7 @@ def _erf(given: Value) -> Value:
 
 
 def _erfc(given: Value) -> Value:
-    x = _working("erfc", given)
+    x = _in_working_precision("erfc", given)
     size = minimum(absolute(x), 11 if x.dtype == np.float32 else 28)
     # exp magnifies the rounding of size**2, so split off a part whose square is exact.
     head = floor(size * 64) * (1 / 64)
@@ -112,8 +112,8 @@ sinc = Op(
 
 
 def _bessel_i(given: Value, order: int) -> Value:
-    # The power series has only positive terms, and they are spent soon after term |x| / 2.
-    half = _working("i0", given).astype(np.float64) / 2
+    # The power series has only positive terms, and they become negligible soon after term |x| / 2.
+    half = _in_working_precision("i0", given).astype(np.float64) / 2
     reach = min(float(np.fmax.reduce(np.abs(half), None, initial=0)), 360)
     squared, total = half * half, np.ones_like(half)
     for k in range(int(reach + 7 * math.sqrt(reach)) + 5, 0, -1):

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from autograd_lite._core import LINEAR, Op, Shape, Value
-from autograd_lite._core.op import GENERAL
 from autograd_lite._ops.batching import as_more_rows
 from autograd_lite._ops.elementwise import isnan, maximum, where
 from autograd_lite._ops.indexing import Key
@@ -16,7 +15,7 @@ Pair = tuple[int, int]
 
 
 class Window(NamedTuple):
-    """A window's size, the step between windows and the step within one, as (rows, columns)."""
+    """The geometry of a sliding window. Each field is (rows, columns)."""
 
     size: Pair
     stride: Pair
@@ -123,8 +122,7 @@ def _max_pool_rule(g: Value, x: Value, out: Value, window: Window) -> Value:
 max_pool = Op(
     "max_pool2d",
     _max_pool,
-    GENERAL,
-    [_max_pool_rule],
+    rules=[_max_pool_rule],
     batch=lambda x, window: as_more_rows(max_pool, x, window=window),
     composite=True,
 )

@@ -24,13 +24,14 @@ from autograd_lite._transforms.boundary import (
     carries_gradient,
     enter,
     flatten_data,
+    is_array_like,
     is_numeric,
     is_weak,
     leave_all,
     results_of,
     run,
     running,
-    standing_for,
+    transformed,
 )
 from autograd_lite._transforms.draws import Draws
 from autograd_lite.errors import ShapeError, TraceError, UnsupportedError
@@ -135,7 +136,7 @@ class Batch(Trace):
 
 
 def has_batch_rule(op: Op, options: Options) -> bool:
-    """Whether `Batch` knows a way with this operation. It knows none for a `custom_op`."""
+    """Whether `Batch` has a batch rule for this operation, or can derive one."""
     derived = op.family is ELEMENTWISE or op.composite or "axis" in options
     return bool(derived or op.batch or op.batch_shared)
 
@@ -175,7 +176,7 @@ def _axis_per_leaf(name: str, axes: Any, tree: Any, whole: Collection[int] = ())
 
 
 def _stacked_argument(leaf: Any, axis: int) -> Value:
-    value = enter(leaf) if is_numeric(leaf) or hasattr(leaf, "__array__") else None
+    value = enter(leaf) if is_array_like(leaf) else None
     if value is None or not -value.ndim <= axis < value.ndim:
         what = f"a {type(leaf).__name__}" if value is None else f"shape {value.shape}"
         raise ShapeError(
@@ -198,7 +199,7 @@ def _original_if_same(original: Any, copy: Any) -> Any:
     return original if same else copy
 
 
-def _common_count(stacks: Sequence[Value]) -> int:
+def _batch_size(stacks: Sequence[Value]) -> int:
     counts = {stack.shape[0] for stack in stacks}
     if len(counts) != 1:
         found = f"have different sizes, {sorted(counts)}" if counts else "are missing"
@@ -206,7 +207,7 @@ def _common_count(stacks: Sequence[Value]) -> int:
     return counts.pop()
 
 
-def _placed(trace: Batch, result: Value, axis: int | None) -> Value:
+def _with_out_axis(trace: Batch, result: Value, axis: int | None) -> Value:
     if result is None or (axis is None and not trace.owns(result)):
         return result
     if axis is None:
@@ -228,7 +229,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     (5,)
     """
 
-    @standing_for(vmap, f, in_axes, out_axes)
+    @transformed(vmap, f, in_axes, out_axes)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         parts = _parts_by_axis("in_axes", in_axes, args)[0]
         shared = {id(leaf) for axis, part in parts if axis is None for leaf in flatten(part)[0]}
@@ -240,7 +241,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             for i, (leaf, axis) in enumerate(zip(leaves, axes, strict=True))
             if axis is not None and leaf is not None
         }
-        with running(Batch(_common_count(list(stacks.values())))) as trace:
+        with running(Batch(_batch_size(list(stacks.values())))) as trace:
             arguments = [
                 trace.example(stacks[i]) if i in stacks else _shared_argument(leaf)
                 for i, leaf in enumerate(leaves)
@@ -255,7 +256,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
             trace.draws.refuse()
             results, out_structure = results_of("vmap", out)
             pairs = zip(results, _axis_per_leaf("out_axes", out_axes, out), strict=True)
-            outputs = [_placed(trace, result, axis) for result, axis in pairs]
+            outputs = [_with_out_axis(trace, result, axis) for result, axis in pairs]
         return leave_all(out_structure, outputs, all_plain(leaves))
 
     return mapped

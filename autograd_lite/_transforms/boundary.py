@@ -8,12 +8,13 @@ import functools
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from types import MethodType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from autograd_lite._core import TAPE, Op, Options, Trace, Value, mode, snapshot
+from autograd_lite._core import TAPE, Op, Options, ThreadState, Trace, Value, mode, snapshot
 from autograd_lite._core.dtypes import is_complex, is_inexact, is_number
 from autograd_lite._objects.tree import Structure, field_names, flatten, subtrees, unflatten
 from autograd_lite._ops.elementwise import cast
@@ -25,6 +26,26 @@ from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 Function = Callable[..., Any]
 T = TypeVar("T", bound=Trace)
+
+
+class Handling(ThreadState):
+    """Which special case a trace is handling, so that no lower level handles it again."""
+
+    kink = False
+    gauge = False
+
+
+handling = Handling()
+
+
+class Boxed:
+    """What a trace's tensor wraps: a `value` one level down, to which a subclass adds fields."""
+
+    __slots__ = ()
+    shape = property(attrgetter("value.shape"))
+    dtype = property(attrgetter("value.dtype"))
+    ndim = property(attrgetter("value.ndim"))
+    size = property(attrgetter("value.size"))
 
 
 class Transformed:
@@ -48,7 +69,7 @@ class Transformed:
         return f"{transform.__name__}({f!r})"
 
 
-def standing_for(transform: Function, f: Function, *options: Any) -> Callable[[Function], Function]:
+def transformed(transform: Function, f: Function, *options: Any) -> Callable[[Function], Function]:
     """A decorator for the function that `transform(f, *options)` gives."""
     if not callable(f):
         name = transform.__name__
@@ -79,7 +100,7 @@ def _data_fields(record: Any) -> list[str]:
         leaves = flatten_data(getattr(record, name))[0]
         if leaves and all(isinstance(leaf, int) for leaf in leaves):
             return name in declared and "float" in str(declared[name].type)
-        return any(is_numeric(leaf) or hasattr(leaf, "__array__") for leaf in leaves)
+        return any(map(is_array_like, leaves))
 
     return list(filter(is_data, field_names(record)))
 
@@ -98,6 +119,11 @@ def is_numeric(leaf: Any) -> bool:
     if isinstance(leaf, np.ndarray | np.generic):
         return is_number(leaf)
     return isinstance(leaf, Tensor | int | float | complex)
+
+
+def is_array_like(leaf: Any) -> bool:
+    """Whether a leaf is numeric, or offers to turn into an array."""
+    return is_numeric(leaf) or hasattr(leaf, "__array__")
 
 
 def is_weak(value: Value) -> bool:
@@ -124,7 +150,7 @@ def enter_primal(name: str, leaf: Any) -> Value:
     """`enter` for a leaf to differentiate with respect to. None stays None."""
     if leaf is None:
         return None
-    if not is_numeric(leaf) and not hasattr(leaf, "__array__"):
+    if not is_array_like(leaf):
         raise UnsupportedError(
             f"{name}: cannot differentiate with respect to a {type(leaf).__name__}. Pass arrays or "
             "tensors, in containers or dataclasses if you like, and leave the rest out of argnums."
@@ -210,12 +236,10 @@ def leave(value: Value, plain: bool) -> Value:
     value = untaped(value)
     if isinstance(value, Tensor):
         value = snapshot(value)
+    elif context.recorder is None:
+        value = np.array(value)
     else:
-        value = (
-            np.array(value)
-            if context.recorder is None
-            else context.recorder.tensor(np.array(value))
-        )
+        value = context.recorder.tensor(np.array(value))
     value = value if plain else wrap(value)
     return mutable(value) if isinstance(value, Tensor) else value  # as the plain result would be
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from autograd_lite._tensor.mutability import ARRAY, is_scalar
 from autograd_lite._tensor.tensor import Tensor, wrap
 from autograd_lite._transforms.batching import map_leaves
 from autograd_lite._transforms.boundary import (
+    Boxed,
     Function,
     all_plain,
     carries_gradient,
@@ -34,7 +36,7 @@ from autograd_lite._transforms.boundary import (
     leave,
     run,
     running,
-    standing_for,
+    transformed,
     untaped,
 )
 from autograd_lite._transforms.reverse import Linearization
@@ -49,7 +51,7 @@ def replay(body: Program, maps: Maps, inputs: Sequence[Value]) -> list[Value]:
     if not maps:
         return body.run(inputs, run)
     size, mapped = maps[0]
-    return map_leaves(functools.partial(replay, body, maps[1:]), size, inputs, list(mapped))
+    return map_leaves(functools.partial(replay, body, maps[1:]), size, inputs, mapped)
 
 
 def _replay_rule(
@@ -58,9 +60,8 @@ def _replay_rule(
     inputs, wanted = operands[len(g) :], wanted[len(g) :]
 
     def partial(tracked: list[Value]) -> list[Value]:
-        return replay(
-            body, maps, [x if t is None else t for x, t in zip(inputs, tracked, strict=True)]
-        )
+        values = [x if t is None else t for x, t in zip(inputs, tracked, strict=True)]
+        return replay(body, maps, values)
 
     primals = [x if w else None for x, w in zip(inputs, wanted, strict=True)]
     call = Linearization("checkpoint", partial, primals)
@@ -91,15 +92,13 @@ recomputed = Op(
 )
 
 
-class Logged:
-    """A value cut off from the lower levels' derivatives, and its name in the log."""
+@dataclass(eq=False, slots=True)
+class Logged(Boxed):
+    """A value detached from the lower levels' derivatives, and its variable in the log."""
 
-    __slots__ = ("dtype", "ndim", "shape", "size", "tracked", "value", "var")
-
-    def __init__(self, value: Value, var: Var, tracked: bool) -> None:
-        self.value, self.var, self.tracked = value, var, tracked
-        self.shape, self.dtype = value.shape, value.dtype
-        self.ndim, self.size = value.ndim, value.size
+    value: Value
+    var: Var
+    tracked: bool
 
 
 class Checkpoint(Trace):
@@ -110,22 +109,21 @@ class Checkpoint(Trace):
         self.no_grad_level = mode.no_grad_level
         self.log = Builder()
         self.known: dict[Var, Value] = {}  # the values that the lower levels know and track
-        self._admitted: dict[tuple[int, int], Logged] = {}
+        self._inputs: dict[tuple[int, int], Logged] = {}
 
-    def take_in(self, given: Value) -> Tensor:
+    def lift(self, given: Value) -> Tensor:
         """A tensor of this trace for a value from outside."""
         value = snapshot(given)
         # A parameter that is used many times is one input.
         key = (id(value._data), id(value._node)) if isinstance(value, Tensor) else (id(value), 0)
-        if key not in self._admitted:
+        if key not in self._inputs:
             var = Var(value.shape, value.dtype)
             self.known[var] = value
-            self._admitted[key] = Logged(value, var, carries_gradient(value))
-        tensor = self.tensor(self._admitted[key])
+            self._inputs[key] = Logged(value, var, carries_gradient(value))
+        tensor = self.tensor(self._inputs[key])
         tensor._layout = getattr(given, "_layout", None)
-        tensor._mutability = getattr(
-            given, "_mutability", ARRAY if type(given) is np.ndarray else None
-        )
+        default = ARRAY if type(given) is np.ndarray else None
+        tensor._mutability = getattr(given, "_mutability", default)
         return tensor
 
     def lower(self, tensor: Tensor) -> Value:
@@ -157,13 +155,13 @@ class Checkpoint(Trace):
     def _entry(self, operand: Value) -> Any:
         if not isinstance(operand, Tensor | np.ndarray):
             return operand
-        tensor: Value = operand if self.owns(operand) else self.take_in(operand)
+        tensor: Value = operand if self.owns(operand) else self.lift(operand)
         return tensor._data
 
     def _apply_below(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         """Record an operation in the ordinary way, because a replay might not give the same."""
         out = run(op, self.hand_out(operands), options)
-        return tuple(map(self.take_in, out)) if op.multiple else self.take_in(out)
+        return tuple(map(self.lift, out)) if op.multiple else self.lift(out)
 
     def hand_out(self, leaves: Sequence[Any]) -> list[Any]:
         """`leaves`, with this trace's tensors replaced by ones that the lower levels track."""
@@ -171,11 +169,8 @@ class Checkpoint(Trace):
         tensors = [(i, x._current()) for i, x in enumerate(leaves) if isinstance(x, Tensor)]
         own = {i: x for i, x in tensors if x._trace is self}
         for i, joined in zip(own, self._join([x._data for x in own.values()]), strict=True):
-            leaves[i], joined._layout, joined._mutability = (
-                joined,
-                own[i]._layout,
-                own[i]._mutability,
-            )
+            joined._layout, joined._mutability = own[i]._layout, own[i]._mutability
+            leaves[i] = joined
         return leaves
 
     def _join(self, entries: Sequence[Logged]) -> list[Tensor]:
@@ -225,8 +220,7 @@ def _call_with(cells: dict[int, Tensor], f: Function, args: Any, kwargs: dict[st
 
 
 def _plain_if_untracked(leaf: Any) -> Any:
-    untracked = isinstance(leaf, Tensor) and leaf._trace.level <= 0 and not leaf.requires_grad
-    if not untracked:
+    if not isinstance(leaf, Tensor) or leaf._trace.level > 0 or leaf.requires_grad:
         return leaf
     value = leave(leaf, plain=True)
     return value[()] if is_scalar(leaf) else value
@@ -244,14 +238,14 @@ def checkpoint(f: Function) -> Function:
     Tensor([1.])
     """
 
-    @standing_for(checkpoint, f)
+    @transformed(checkpoint, f)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         leaves, _ = flatten((args, kwargs))
         arrays = {id(x): x for x in leaves if isinstance(x, Tensor | np.ndarray) and is_numeric(x)}
         with running(Checkpoint()) as trace:
-            cells = {i: trace.take_in(x) for i, x in arrays.items() if not is_weak(x)}
+            cells = {i: trace.lift(x) for i, x in arrays.items() if not is_weak(x)}
             before = {i: cell._data for i, cell in cells.items()}
-            with context.setting(key_filters=(*context.key_filters, trace.take_in)):
+            with context.setting(key_filters=(*context.key_filters, trace.lift)):
                 results, structure = flatten(_call_with(cells, f, args, kwargs))
             written = [i for i, cell in cells.items() if cell._current()._data is not before[i]]
             outputs = trace.hand_out(results + [cells[i] for i in written])

@@ -41,8 +41,10 @@ def derived_values(kept: Any, outputs: Sequence[Any]) -> list[Value]:
 
 
 @np.errstate(all="ignore")
-def follows_its_steps(forward: Forward, operands: Sequence[Value], moving: Sequence[int]) -> bool:
-    """False if something kept has a clear slope in the `moving` operands that its steps miss."""
+def matches_finite_differences(
+    forward: Forward, operands: Sequence[Value], moving: Sequence[int]
+) -> bool:
+    """False if finite differences in the `moving` operands contradict the tangent of the cache."""
 
     def kept(*values: Value) -> list[Value]:
         moved = dict(zip(moving, values, strict=True))
@@ -75,8 +77,8 @@ def _copies(values: Sequence[Value]) -> list[np.ndarray]:
 
 
 def _contradicts(tangent: Value, here: np.ndarray, *nearby: np.ndarray) -> bool:
-    """Whether both differences agree on another slope, beyond their own error."""
+    """Whether the forward and backward differences agree on another slope than `tangent`."""
     ahead, behind = ((there - here) / h for there, h in zip(nearby, _STEPS, strict=True))
     rounding = 10 * np.finfo(here.dtype).eps / _STEPS[0] * abs(here)
-    doubt = 10 * abs(ahead - behind) + rounding + 0.01 * abs(ahead).max(initial=0)
-    return bool(np.mean(abs(ahead - tangent) > doubt) > 0.01) if here.size else False
+    tolerance = 10 * abs(ahead - behind) + rounding + 0.01 * abs(ahead).max(initial=0)
+    return bool(np.mean(abs(ahead - tangent) > tolerance) > 0.01) if here.size else False

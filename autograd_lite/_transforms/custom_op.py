@@ -36,7 +36,11 @@ from autograd_lite._ops.shapes import concatenate, reshape
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.tensor import Tensor, as_array, as_value, wrap
 from autograd_lite._transforms.boundary import carries_gradient, run, untaped
-from autograd_lite._transforms.custom_cache import derived_values, follows_its_steps, with_outputs
+from autograd_lite._transforms.custom_cache import (
+    derived_values,
+    matches_finite_differences,
+    with_outputs,
+)
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 _NO_GRADIENT = np.zeros(0, bool)
@@ -219,7 +223,7 @@ class CustomOp:
             return outputs, self._kept(cache)
 
         with mode.setting(observers=(), no_grad_level=-1):
-            if not follows_its_steps(forward, operands, moving):
+            if not matches_finite_differences(forward, operands, moving):
                 raise GradientError(
                     f"{self.name}: its second derivative needs the slope of a value that forward "
                     "keeps, but forward's steps do not give it, as happens with a solver. Keep "

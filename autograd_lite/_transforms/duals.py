@@ -1,30 +1,29 @@
 """The forward-mode trace: each value carries its tangent along, and no graph is kept."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from autograd_lite._core import Node, Op, Options, Trace, Value
 from autograd_lite._core.dtypes import is_inexact
+from autograd_lite._core.trace import shapes_and_dtypes
 from autograd_lite._tensor.tensor import Tensor, wrap
-from autograd_lite._transforms.boundary import run
+from autograd_lite._transforms.boundary import Boxed, run
 from autograd_lite._transforms.tangents import push_forward
 
 
-class Dual:
+@dataclass(eq=False, slots=True)
+class Dual(Boxed):
     """A value and its tangent, of one shape and dtype."""
 
-    __slots__ = ("dtype", "ndim", "primal", "shape", "size", "tangent")
-
-    def __init__(self, primal: Value, tangent: Value) -> None:
-        self.primal, self.tangent = primal, tangent
-        self.shape, self.dtype = primal.shape, primal.dtype
-        self.ndim, self.size = primal.ndim, primal.size
+    value: Value
+    tangent: Value
 
 
 class Forward(Trace):
     """Computes a tangent next to each result."""
 
     def lower(self, tensor: Tensor) -> Value:
-        return tensor._data.primal
+        return tensor._data.value
 
     def carries_gradient(self, tensor: Tensor) -> bool:
         return self.is_tracking
@@ -34,18 +33,13 @@ class Forward(Trace):
         return wrap(primal) if tangent is None else self.tensor(Dual(primal, tangent))
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
-        primals = [x._data.primal if self.owns(x) else x for x in operands]
+        primals = [x._data.value if self.owns(x) else x for x in operands]
         out = run(op, primals, options)
         parts = out if op.multiple else (out,)
-        live = op.differentiable and self.is_tracking
-        wanted = [
-            live and self.owns(x) and bool(op.backward or op.rules[position])
-            for position, x in enumerate(operands)
-        ]
-        if not any(wanted) or not any(is_inexact(part) for part in parts):
+        wanted, _ = op.needs(tuple(map(self.owns, operands)))
+        if not (any(wanted) and self.is_tracking and any(map(is_inexact, parts))):
             return tuple(map(wrap, out)) if op.multiple else wrap(out)
-        shapes, dtypes = zip(*[(part.shape, part.dtype) for part in parts], strict=True)
-        shape, dtype = (shapes, dtypes) if op.multiple else (shapes[0], dtypes[0])
+        shape, dtype = shapes_and_dtypes(out) if op.multiple else (out.shape, out.dtype)
         node = Node(shape, dtype, op, options, primals, wanted, [*primals, out])
         tangents = [x._data.tangent if w else None for x, w in zip(operands, wanted, strict=True)]
         tangent = push_forward(node, tangents)

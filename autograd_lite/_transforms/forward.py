@@ -40,16 +40,12 @@ class _Jvp(Forward):
         return Forward.apply(self, op, operands, options)
 
 
-def _check_sequences(name: str, primals: Any, tangents: Any) -> None:
+def _jvp(name: str, f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise UnsupportedError(
             f"{name}: primals and tangents are tuples with one entry per argument. "
             f"Write ag.{name}(f, (x,), (v,))."
         )
-
-
-def _jvp(name: str, f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    _check_sequences(name, primals, tangents)
     leaves, structure = flatten_data(primals)
     plain = all_plain(leaves + flatten_data(tangents)[0])
     values = [enter_primal(name, leaf) for leaf in leaves]
@@ -63,9 +59,9 @@ def _jvp(name: str, f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]
             results, out_structure = results_of(name, f(*unflatten(structure, arguments)))
             trace.gauges.check(results)
         results = list(map(snapshot, results))
-    outputs = [y._data.primal if trace.owns(y) else y for y in results]
-    slopes = [y._data.tangent if trace.owns(y) else _zeros_like(y) for y in results]
-    return leave_all(out_structure, outputs, plain), leave_all(out_structure, slopes, plain)
+    outputs = [y._data.value if trace.owns(y) else y for y in results]
+    out_tangents = [y._data.tangent if trace.owns(y) else _zeros_like(y) for y in results]
+    return leave_all(out_structure, outputs, plain), leave_all(out_structure, out_tangents, plain)
 
 
 def _zeros_like(value: Value) -> Value:

@@ -18,7 +18,7 @@ from autograd_lite._ops.batching import move_axis
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.shapes import concatenate
 from autograd_lite._transforms.batching import has_batch_rule, map_leaves
-from autograd_lite._transforms.boundary import Function, leave_all, standing_for
+from autograd_lite._transforms.boundary import Function, leave_all, transformed
 from autograd_lite._transforms.gauges import require_unchanged
 from autograd_lite._transforms.reverse import Argnums, Linearization, select
 from autograd_lite._transforms.tangents import push_forward
@@ -53,9 +53,7 @@ def _sweep(
     sinks, tangents = set(call.sinks), {start: tangent}
     for node in graph:
         pairs = zip(node.inputs, node.wanted, strict=True)
-        incoming: list[Value] = [
-            tangents.get(source) if wanted else None for source, wanted in pairs
-        ]
+        incoming: list[Value] = [tangents.get(x) if wanted else None for x, wanted in pairs]
         if any(t is not None for t in incoming):
             tangents[node] = (
                 incoming[0][node.options["index"]]
@@ -69,18 +67,17 @@ def _sweep(
 
 
 def _check_gauges(call: Linearization, graph: list[Node]) -> None:
-    """Raise if an output depends on an arbitrary choice, as a reverse pass would."""
+    """Raise if an output depends on a gauge, as a reverse pass would."""
     for node in graph:
         if node.op and node.op.gauge and node.saved and (change := node.op.gauge(node.saved[-1])):
             for y, tangent in zip(call.outputs, _sweep(call, graph, node, change), strict=True):
                 if tangent is not None:
-                    require_unchanged(node.op.name, y, tangent)
+                    require_unchanged(node.op.label, y, tangent)
 
 
 def _batch_size(graph: list[Node]) -> int:
     """How many unit vectors go through the graph at once; 0 if they cannot be batched."""
-    steps = [node for node in graph if node.op and node.op is not OUTPUT]
-    if not all(node.op and has_batch_rule(node.op, node.options) for node in steps):
+    if not all(has_batch_rule(n.op, n.options) for n in graph if n.op and n.op is not OUTPUT):
         return 0
     sizes = [math.prod(node.shape) for node in graph if not (node.op and node.op.multiple)]
     return max(1, BATCH_ELEMENTS // max([1, *sizes]))
@@ -105,7 +102,7 @@ def _on_unit_vectors(
     ]
 
 
-def _goes_forward(
+def _use_forward_mode(
     name: str, inputs: Sequence[Value], outputs: Sequence[Value], batched: bool
 ) -> bool:
     columns, rows = (sum(x.size for x in side) for side in (inputs, outputs))
@@ -114,7 +111,7 @@ def _goes_forward(
             f"{name}: {rows:,} by {columns:,} entries is more than the limit of {MAX_ENTRIES:,}. "
             "Use ag.jvp, ag.vjp or ag.hvp for its products with vectors."
         )
-    complex_in, complex_out = (any(is_complex(x) for x in side) for side in (inputs, outputs))
+    complex_in, complex_out = (any(map(is_complex, side)) for side in (inputs, outputs))
     if complex_in and complex_out:
         raise GradientError(
             f"{name}: from complex inputs to complex outputs there is no single matrix. Pass the "
@@ -131,7 +128,7 @@ def _jacobian(name: str, f: Function, primals: Any) -> Any:
     graph = _graph(call)
     batch_size = _batch_size(graph)
     blocks: dict[tuple[int, int], Value] = {}
-    if _goes_forward(name, list(inputs.values()), list(outputs.values()), batch_size > 0):
+    if _use_forward_mode(name, list(inputs.values()), list(outputs.values()), batch_size > 0):
         _check_gauges(call, graph)
         for j, x in inputs.items():
             sweep = functools.partial(_sweep, call, graph, call.sources[j])
@@ -139,11 +136,10 @@ def _jacobian(name: str, f: Function, primals: Any) -> Any:
                 blocks[i, j] = None if columns is None else move_axis(columns, 0, columns.ndim - 1)
     else:
         for i, y in outputs.items():
-            pull = functools.partial(_pull_one, call, i)
-            for j, rows in enumerate(
-                _on_unit_vectors(pull, y, batch_size) if call.sinks[i] else ()
-            ):
-                blocks[i, j] = rows
+            if call.sinks[i]:
+                pull = functools.partial(_pull_one, call, i)
+                for j, rows in enumerate(_on_unit_vectors(pull, y, batch_size)):
+                    blocks[i, j] = rows
 
     def block(i: int, j: int) -> Value:
         if j not in inputs:
@@ -177,7 +173,7 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
            [3., 2.]])
     """
 
-    @standing_for(jacobian, f, argnums)
+    @transformed(jacobian, f, argnums)
     def matrix(*args: Any, **kwargs: Any) -> Any:
         return _jacobian("jacobian", *select("jacobian", f, argnums, args, kwargs))
 
@@ -192,7 +188,7 @@ def hessian(f: Function, argnums: Argnums = 0) -> Function:
            [4., 0.]])
     """
 
-    @standing_for(hessian, f, argnums)
+    @transformed(hessian, f, argnums)
     def matrix(*args: Any, **kwargs: Any) -> Any:
         partial, primals = select("hessian", f, argnums, args, kwargs)
         return _jacobian("hessian", lambda x: _jacobian("hessian", partial, x), primals)

@@ -6,7 +6,7 @@ value's slope in r, and adds that term. It is 0, and so is its first derivative.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from autograd_lite._ops.mathematics import hypot
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to
 from autograd_lite._tensor.tensor import Tensor, wrap
-from autograd_lite._transforms.boundary import carries_gradient, run, running
+from autograd_lite._transforms.boundary import Boxed, carries_gradient, handling, run, running
 from autograd_lite._transforms.duals import Forward
 from autograd_lite.errors import TraceError
 
@@ -33,8 +33,6 @@ SQUARES: dict[Op, Callable[..., Value]] = {
 }
 """The operations with a kink at 0, and the square of each."""
 
-_underway = ContextVar("underway", default=False)  # so that no lower level adds the terms again
-
 
 class _Kink(NamedTuple):
     """`square` is r² where r is 0, and 0 elsewhere. Equal keys mean the same r."""
@@ -44,15 +42,13 @@ class _Kink(NamedTuple):
     operands: Any  # keeps the ids in the key from being used again
 
 
-class _Sloped:
+@dataclass(eq=False, slots=True)
+class _Sloped(Boxed):
     """A value, and its slope in the r of a kink."""
 
-    __slots__ = ("dtype", "kink", "ndim", "shape", "size", "slope", "value")
-
-    def __init__(self, value: Value, kink: _Kink, slope: Value) -> None:
-        self.value, self.kink, self.slope = value, kink, slope
-        self.shape, self.dtype = value.shape, value.dtype
-        self.ndim, self.size = value.ndim, value.size
+    value: Value
+    kink: _Kink
+    slope: Value
 
 
 class Kinks(Trace):
@@ -60,7 +56,7 @@ class Kinks(Trace):
 
     def wants(self, trace: Trace, operands: Sequence[Value]) -> bool:
         """Whether a level below `trace` differentiates what `trace` does."""
-        return not (_underway.get() or self.finished) and any(
+        return not (handling.kink or self.finished) and any(
             trace.owns(x) and trace.carries_gradient(x) and carries_gradient(trace.lower(x))
             for x in operands
         )
@@ -73,30 +69,25 @@ class Kinks(Trace):
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         values = [x._data.value if self.owns(x) else x for x in operands]
-        token = _underway.set(True)
-        try:
+        with handling.setting(kink=True):
             out = run(op, values, options)
-        finally:
-            _underway.reset(token)
         if op.multiple:
             return tuple(map(wrap, out))
         if not is_inexact(out) or not carries_gradient(out):
             return wrap(out)
         if op in SQUARES and is_float(out) and _may_hold_zero(out):
-            square = self._value(SQUARES[op](*operands, **options))
+            square = SQUARES[op](*operands, **options)
+            square = square._data.value if self.owns(square) else square
             square = cast(where(out == 0, square, 0), out.dtype)
             kink = _Kink(_key(op, values, options), square, list(map(snapshot, values)))
             return self.tensor(_Sloped(out, kink, np.ones((), out.dtype)))
         if (op.view or op is take) and self.owns(operands[0]):
-            return self._moved(op, operands[0]._data, values[1:], options, out)
+            return self._gathered(op, operands[0]._data, values[1:], options, out)
         if op.family is ELEMENTWISE and not op.effectful:
-            return self._through(op, operands, values, options, out)
+            return self._through_elementwise(op, operands, values, options, out)
         return out
 
-    def _value(self, x: Value) -> Value:
-        return x._data.value if self.owns(x) else x
-
-    def _moved(self, op: Op, x: _Sloped, rest: list[Value], options: Options, out: Value) -> Value:
+    def _gathered(self, op: Op, x: _Sloped, rest: list[Value], options: Options, out: Value) -> Any:
         square, slope = (
             run(op, [broadcast_to(part, shape=x.shape), *rest], options)
             for part in (x.kink.square, x.slope)
@@ -104,7 +95,7 @@ class Kinks(Trace):
         kink = _Kink((x.kink.key, _key(op, rest, options)), square, (x.kink, rest))
         return self.tensor(_Sloped(out, kink, slope))
 
-    def _through(
+    def _through_elementwise(
         self, op: Op, operands: Sequence[Value], values: list[Value], options: Options, out: Value
     ) -> Value:
         """`out` with the terms that `op` adds. Past two different kinks, neither is followed."""
@@ -129,21 +120,15 @@ def _two_derivatives(
     op: Op, values: Sequence[Value], slopes: Sequence[Value], options: Options
 ) -> tuple[Value, Value]:
     """An elementwise operation's first and second derivative along `slopes`. None means 0."""
-    token = _underway.set(True)
-    try:
-        with running(Forward()) as inner, running(Forward()) as outer:
-            slopes = [
-                t if t is None else broadcast_to(t, shape=x.shape)
-                for x, t in zip(values, slopes, strict=True)
-            ]
-            pairs = zip(values, slopes, strict=True)
-            y = run(
-                op, [x if t is None else outer.pair(inner.pair(x, t), t) for x, t in pairs], options
-            )
-    finally:
-        _underway.reset(token)
+    with handling.setting(kink=True), running(Forward()) as inner, running(Forward()) as outer:
+        duals = list(values)
+        for i, slope in enumerate(slopes):
+            if slope is not None:
+                tangent = broadcast_to(slope, shape=values[i].shape)
+                duals[i] = outer.pair(inner.pair(values[i], tangent), tangent)
+        y = run(op, duals, options)
     first: Value = y._data.tangent if outer.owns(y) else None
-    return (first._data.primal, first._data.tangent) if inner.owns(first) else (first, None)
+    return (first._data.value, first._data.tangent) if inner.owns(first) else (first, None)
 
 
 def _key(op: Op, values: Sequence[Value], options: Options) -> Hashable:

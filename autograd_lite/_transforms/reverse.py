@@ -22,7 +22,7 @@ from autograd_lite._transforms.boundary import (
     leave_all,
     results_of,
     running,
-    standing_for,
+    transformed,
 )
 from autograd_lite._transforms.kinks import SQUARES, Kinks
 from autograd_lite.errors import GradientError, UnsupportedError
@@ -140,7 +140,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     array([2., 6.])
     """
 
-    @standing_for(grad, f, argnums, has_aux)
+    @transformed(grad, f, argnums, has_aux)
     def gradient(*args: Any, **kwargs: Any) -> Any:
         call = Linearization("grad", *select("grad", f, argnums, args, kwargs), has_aux)
         result = _gradient("grad", call)
@@ -157,7 +157,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     """
     name = "value_and_grad"
 
-    @standing_for(value_and_grad, f, argnums, has_aux)
+    @transformed(value_and_grad, f, argnums, has_aux)
     def both(*args: Any, **kwargs: Any) -> Any:
         call = Linearization(name, *select(name, f, argnums, args, kwargs), has_aux)
         return (call.result(), call.aux) if has_aux else call.result(), _gradient(name, call)

@@ -18,10 +18,11 @@ from autograd_lite._core import (
     apply_rules,
     backward,
     conjugated,
+    shape_of,
     snapshot,
 )
 from autograd_lite._core.dtypes import dtype_of, is_complex, is_inexact
-from autograd_lite._ops.decompositions import transposing
+from autograd_lite._ops.decompositions import rule_state
 from autograd_lite._ops.elementwise import cast, stop_gradient, zero_wins
 from autograd_lite._ops.moments import mean
 from autograd_lite._ops.reductions import sum_
@@ -38,12 +39,11 @@ def push_forward(node: Node, tangents: Sequence[Value]) -> Value:
     op = node.op
     assert op is not None and node.saved is not None
     given = [(position, t) for position, t in enumerate(tangents) if t is not None]
-    if op.multiple:
-        return (
-            _linear(op, node, tangents) if op.family is LINEAR else by_transposition(node, tangents)
-        )
     if op.family is LINEAR or op in (sum_, mean):
-        return _fitted(_linear(op, node, tangents), node)
+        tangent = _linear(op, node, tangents)
+        return tangent if op.multiple else _like_output(tangent, node)
+    if op.multiple:
+        return _by_transposition(node, tangents)
     # A complex rule need not be its own transpose: abs and sign are not holomorphic.
     real = not is_complex(node.dtype) and all(not is_complex(t) for _, t in given)
     if op.family is BILINEAR:
@@ -54,11 +54,11 @@ def push_forward(node: Node, tangents: Sequence[Value]) -> Value:
     elif op.family is REDUCTION and real and len(tangents) == 1:
         terms = [_reduction(node, tangents[0])]
     else:
-        return by_transposition(node, tangents)
-    return _fitted(functools.reduce(operator.add, terms), node)
+        return _by_transposition(node, tangents)
+    return _like_output(functools.reduce(operator.add, terms), node)
 
 
-def _fitted(tangent: Value, node: Node) -> Value:
+def _like_output(tangent: Value, node: Node) -> Value:
     tangent = cast(tangent, node.dtype)
     return tangent if tangent.shape == node.shape else broadcast_to(tangent, shape=node.shape)
 
@@ -69,7 +69,7 @@ def _linear(op: Op, node: Node, tangents: Sequence[Value]) -> Value:
     operands = []
     for position, (source, t) in enumerate(zip(node.inputs, tangents, strict=True)):
         if t is None and (op.backward or op.rules[position]):
-            t = np.zeros(getattr(source, "shape", ()), dtype_of(source))
+            t = np.zeros(shape_of(source), dtype_of(source))
         operands.append(node.saved[position] if t is None else t)
     return op(*operands, **node.options)
 
@@ -82,7 +82,6 @@ def _times(local: Value, tangent: Value) -> Value:
 def _elementwise(op: Op, node: Node, position: int, tangent: Value) -> Value:
     """The rule multiplies by a local derivative, which works in both directions."""
     rule = op.rules[position]
-    assert rule is not None
     tangent = cast(tangent, node.dtype)
     if not rule.saves:
         return rule.apply(tangent, node)
@@ -96,16 +95,16 @@ def _reduction(node: Node, tangent: Value) -> Value:
     return sum_(terms, axis=node.options["axis"], keepdims=node.options["keepdims"])
 
 
-def by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
+def _by_transposition(node: Node, tangents: Sequence[Value]) -> Value:
     """For any primitive: the reverse rule is linear in g, and its own reverse is the answer."""
     assert node.op is not None
     several = node.op.multiple
     kinds = zip(node.shape, node.dtype, strict=True) if several else [(node.shape, node.dtype)]
     leaves = [Node(shape, dtype) if is_inexact(dtype) else None for shape, dtype in kinds]
-    with running(Reverse()) as trace, transposing():
+    with running(Reverse()) as trace, rule_state.setting(transposing=True):
         # Any g would do but zero, which would hide an infinite derivative.
         g = [leaf and trace.tensor(np.ones(leaf.shape, leaf.dtype), leaf) for leaf in leaves]
-        if node.op.gauge and node.saved:  # its rule wants a g that favours no choice
+        if node.op.gauge and node.saved:  # its rule wants a gauge-invariant g
             outputs = zip(node.saved[-1], leaves, strict=True)
             g = [trace.tensor(conjugated(stop_gradient(y)), leaf) for y, leaf in outputs]
         gradients = [snapshot(x) for x in apply_rules(node, g if several else g[0])]
