@@ -267,9 +267,8 @@ def _svd_rule(g: Value, out: Value) -> Value:
     skew_u, skew_v = ugu - adjoint(ugu), vgv - adjoint(vgv)
     used, eye = _column_norms(gu) + _column_norms(gv), identity(u)
     sizes = used * (_row(stop_gradient(s)) + np.finfo(s.dtype).smallest_normal ** 0.5)
-    inner = (
-        _divide_by_gaps(skew_u * _row(s) + s[..., None] * skew_v, s * s, sizes) + _row(g[1]) * eye
-    )
+    coupling = skew_u * _row(s) + s[..., None] * skew_v
+    inner = _divide_by_gaps(coupling, s * s, sizes) + _row(g[1]) * eye
     if is_complex(u):
         require_gauge_invariant("svd", (skew_u + skew_v) * eye, [gu, gv])
         inner = inner + zero_wins(used, (skew_u - skew_v) * eye / (4 * _row(s)))

@@ -1,6 +1,7 @@
 """The layers in which training spends its time, each as one operation with a short rule."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -43,16 +44,18 @@ affine = Op(
 )
 
 
+def _elementwise(name: str, forward: Any, *rules: Any, operands: str = "x") -> Op:
+    return Op(name, forward, ELEMENTWISE, rules, operands=operands, composite=True)
+
+
 def _normal_cdf(x: Value) -> Value:
     return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
 
 
-gelu = Op(
+gelu = _elementwise(
     "gelu",
     lambda x: x * _normal_cdf(x),
-    ELEMENTWISE,
-    [lambda g, x: g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi)))],
-    composite=True,
+    lambda g, x: g * (_normal_cdf(x) + x * exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))),
 )
 
 _LINEAR_TERM = math.sqrt(2 / math.pi)
@@ -70,63 +73,44 @@ def _gelu_tanh_rule(g: Value, x: Value) -> Value:
     return g * (gate + 2 * _LINEAR_TERM * slope + 6 * _CUBIC_TERM * slope * x * x)
 
 
-gelu_tanh = Op(
-    "gelu_tanh", lambda x: x * _gelu_gate(x), ELEMENTWISE, [_gelu_tanh_rule], composite=True
-)
+gelu_tanh = _elementwise("gelu_tanh", lambda x: x * _gelu_gate(x), _gelu_tanh_rule)
 
 # A piecewise layer is one operation, so that its test stays in the graph. Written with `where`, the
 # graph would hold only the mask that the test gave.
-leaky_relu = Op(
+leaky_relu = _elementwise(
     "leaky_relu",
     lambda x, slope: where(x > 0, x, x * slope),
-    ELEMENTWISE,
-    [lambda g, x, slope: where(x > 0, g, g * slope), lambda g, x: where(x > 0, 0, g * x)],
+    lambda g, x, slope: where(x > 0, g, g * slope),
+    lambda g, x: where(x > 0, 0, g * x),
     operands="x slope",
-    composite=True,
 )
-hardtanh = Op(
+hardtanh = _elementwise(
     "hardtanh",
     lambda x, low, high: where(x <= low, low, where(x >= high, high, x)),
-    ELEMENTWISE,
-    [
-        lambda g, x, low, high: where((x <= low) | (x >= high), 0, g),
-        lambda g, x, low: where(x <= low, g, 0),
-        lambda g, x, low, high: where((x > low) & (x >= high), g, 0),
-    ],
+    lambda g, x, low, high: where((x <= low) | (x >= high), 0, g),
+    lambda g, x, low: where(x <= low, g, 0),
+    lambda g, x, low, high: where((x > low) & (x >= high), g, 0),
     operands="x low high",
-    composite=True,
 )
-elu = Op(
+elu = _elementwise(
     "elu",
     lambda x, alpha: where(x > 0, x, alpha * expm1(where(x > 0, 0, x))),
-    ELEMENTWISE,
-    [
-        lambda g, x, alpha: where(x > 0, g, g * alpha * exp(where(x > 0, 0, x))),
-        lambda g, x: g * expm1(where(x > 0, 0, x)),
-    ],
+    lambda g, x, alpha: where(x > 0, g, g * alpha * exp(where(x > 0, 0, x))),
+    lambda g, x: g * expm1(where(x > 0, 0, x)),
     operands="x alpha",
-    composite=True,
 )
-logsigmoid = Op(
-    "logsigmoid",
-    lambda x: where(x < 0, x, 0) - log1p(exp(-abs(x))),
-    ELEMENTWISE,
-    [lambda g, x: g * sigmoid(-x)],
-    composite=True,
+logsigmoid = _elementwise(
+    "logsigmoid", lambda x: where(x < 0, x, 0) - log1p(exp(-abs(x))), lambda g, x: g * sigmoid(-x)
 )
-softplus = Op(
+softplus = _elementwise(
     "softplus",
     lambda x, beta, limit: where(x * beta > limit, x, (0 - logsigmoid(x * -beta)) / beta),
-    ELEMENTWISE,
-    [
-        lambda g, x, beta, limit: where(x * beta > limit, g, g * sigmoid(x * beta)),
-        lambda g, x, beta, limit, out: where(
-            x * beta > limit, 0, g * (x * sigmoid(x * beta) - out) / beta
-        ),
-        None,
-    ],
+    lambda g, x, beta, limit: where(x * beta > limit, g, g * sigmoid(x * beta)),
+    lambda g, x, beta, limit, out: where(
+        x * beta > limit, 0, g * (x * sigmoid(x * beta) - out) / beta
+    ),
+    None,
     operands="x beta limit",
-    composite=True,
 )
 
 
@@ -228,16 +212,12 @@ def _binary_cross_entropy(p: Value, y: Value) -> Value:
 
 
 # PyTorch's lower bounds keep the loss and its gradient finite at p = 0 and p = 1.
-binary_cross_entropy = Op(
+binary_cross_entropy = _elementwise(
     "binary_cross_entropy",
     _binary_cross_entropy,
-    ELEMENTWISE,
-    [
-        lambda g, p, y: g * ((p - y) / maximum(p * (1 - p), 1e-12)),
-        lambda g, p: g * (_clamped_logs(p)[1] - _clamped_logs(p)[0]),
-    ],
+    lambda g, p, y: g * ((p - y) / maximum(p * (1 - p), 1e-12)),
+    lambda g, p: g * (_clamped_logs(p)[1] - _clamped_logs(p)[0]),
     operands="p y",
-    composite=True,
 )
 
 
@@ -246,16 +226,12 @@ def _huber(error: Value, delta: Value) -> Value:
     return clipped * (error - 0.5 * clipped)
 
 
-huber = Op(
+huber = _elementwise(
     "huber",
     _huber,
-    ELEMENTWISE,
-    [
-        lambda g, error, delta: g * where(abs(error) > delta, np.sign(error) * delta, error),
-        lambda g, error, delta: g * maximum(abs(error) - delta, 0),
-    ],
+    lambda g, error, delta: g * where(abs(error) > delta, np.sign(error) * delta, error),
+    lambda g, error, delta: g * maximum(abs(error) - delta, 0),
     operands="error delta",
-    composite=True,
 )
 
 
@@ -264,11 +240,10 @@ def _masked_log(mass: Value, logarithm: Value) -> Value:
 
 
 # mass * logarithm, with 0 * log(0) = 0.
-weighted_log = Op(
+weighted_log = _elementwise(
     "weighted_log",
     lambda mass, logarithm: mass * _masked_log(mass, logarithm),
-    ELEMENTWISE,
-    [lambda g, mass, logarithm: g * _masked_log(mass, logarithm), lambda g, mass: g * mass],
+    lambda g, mass, logarithm: g * _masked_log(mass, logarithm),
+    lambda g, mass: g * mass,
     operands="mass logarithm",
-    composite=True,
 )
