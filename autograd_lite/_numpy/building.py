@@ -12,9 +12,9 @@ from autograd_lite._core.dtypes import is_integer
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.reductions import as_dtype, sum_
 from autograd_lite._numpy.registry import composes, constant, refuse_option, unlinked
-from autograd_lite._numpy.shapes import as_shape, moveaxis, reshaped, stretched
-from autograd_lite._ops import elementwise, shapes
+from autograd_lite._numpy.shapes import as_shape, broadcasted, flattened, moveaxis, reshaped
 from autograd_lite._ops import elementwise as ew
+from autograd_lite._ops import shapes
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import set_slice
 from autograd_lite._ops.mathematics import floating_dtype
@@ -32,29 +32,26 @@ def full_like(
     shape = a.shape if shape is None else as_shape(shape)
     dtype = a.dtype if dtype is None else np.dtype(dtype)
     if isinstance(fill_value, Tensor):
-        filled = stretched(cast(fill_value, dtype), shape)
+        filled = broadcasted(cast(fill_value, dtype), shape)
         return wrap(filled) if isinstance(a, Tensor) and a._trace.level >= 0 else filled
-    if math.prod(shape) >= elementwise.BROADCAST_SIZE:
+    if math.prod(shape) >= ew.BROADCAST_SIZE:
         fill = np.full(np.shape(fill_value)[-len(shape) :], fill_value, dtype)
         return constant(np.broadcast_to(fill, shape), a)
     zero = type(fill_value) is int and fill_value == 0
     return constant(np.zeros(shape, dtype) if zero else np.full(shape, fill_value, dtype), a)
 
 
-@implements(np.zeros_like, np.empty_like)
-def _zeros_like(
-    a: Value, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *,
-    device: Any = None,
-) -> Value:  # fmt: skip
-    return full_like(a, 0, dtype, shape=shape, device=device)
+def _register_filled_like(fill_value: int, *functions: Any) -> None:
+    @implements(*functions)
+    def filled_like(
+        a: Value, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *,
+        device: Any = None,
+    ) -> Value:  # fmt: skip
+        return full_like(a, fill_value, dtype, shape=shape, device=device)
 
 
-@implements(np.ones_like)
-def _ones_like(
-    a: Value, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None, *,
-    device: Any = None,
-) -> Value:  # fmt: skip
-    return full_like(a, 1, dtype, shape=shape, device=device)
+_register_filled_like(0, np.zeros_like, np.empty_like)
+_register_filled_like(1, np.ones_like)
 
 
 def _end_points(*points: Any) -> list[Value]:
@@ -91,7 +88,7 @@ def _logspace(
 ) -> Value:  # fmt: skip
     start, stop = _end_points(start, stop)
     shape = np.broadcast_shapes(start.shape, stop.shape, np.shape(base))
-    powers = ew.power(base, _linspace(stretched(start, shape), stop, num, endpoint))
+    powers = ew.power(base, _linspace(broadcasted(start, shape), stop, num, endpoint))
     return as_dtype(moveaxis(powers, 0, axis), dtype)
 
 
@@ -105,8 +102,8 @@ def _geomspace(
 ) -> Value:
     ends = _end_points(start, stop, np.zeros((), dtype))[:2]
     start, stop = (ew.require(end, end != 0, error=_zero_end) for end in ends)
-    turn = ew.sign(start)
-    points = turn * _logspace(np.log10(start / turn), np.log10(stop / turn), num, endpoint)
+    phase = ew.sign(start)
+    points = phase * _logspace(np.log10(start / phase), np.log10(stop / phase), num, endpoint)
     for place, end in [(0, start), (-1, stop)][: min(num, 1 + bool(endpoint))]:
         points = set_slice(points, end, key=(place,))
     return as_dtype(moveaxis(points, 0, axis), dtype)
@@ -160,7 +157,7 @@ def _last_trace(x: Value, *, offset: int = 0, dtype: Any = None) -> Value:
 @composes(np.diagflat)
 def _diagflat(v: Value, k: int = 0) -> Value:
     size = v.size + abs(k := operator.index(k))
-    return shapes.on_diagonal(reshaped(v, (v.size,)), shape=(size, size), offset=k)
+    return shapes.on_diagonal(flattened(v), shape=(size, size), offset=k)
 
 
 @implements(np.diag)

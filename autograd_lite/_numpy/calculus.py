@@ -9,14 +9,14 @@ from autograd_lite._core import Value
 from autograd_lite._core.dtypes import dtype_of, is_float
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.joining import concatenate
+from autograd_lite._numpy.reductions import as_floating
 from autograd_lite._numpy.registry import check_cast, composes
-from autograd_lite._numpy.shapes import reshaped, stretched, with_ndim
+from autograd_lite._numpy.shapes import broadcasted, with_ndim
 from autograd_lite._numpy.sorting import argsort, searchsorted
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.indexing import along, slice_, take
+from autograd_lite._ops.indexing import along, lying_along, resized, slice_, take
 from autograd_lite._ops.linalg import conj
-from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.shapes import pad_with
 from autograd_lite._ops.signals import convolve
 from autograd_lite._tensor.tensor import as_value
@@ -27,10 +27,6 @@ def _part(x: Value, axis: int, start: int | None, stop: int | None) -> Value:
     return slice_(x, key=along(axis, slice(start, stop)))
 
 
-def _lying_along(x: Value, axis: int, ndim: int) -> Value:
-    return reshaped(x, (x.size, *[1] * (ndim - axis - 1)))
-
-
 @composes(np.diff)
 def diff(a: Value, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Value:
     if n < 0:
@@ -38,9 +34,9 @@ def diff(a: Value, n: int = 1, axis: int = -1, prepend: Any = None, append: Any 
     a = as_value(a)
     axis = normalize_axis_index(axis, a.ndim)
     if n and (prepend is not None or append is not None):
-        layer = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
+        layer = resized(a.shape, axis, 1)
         parts = [as_value(part) for part in (prepend, a, append) if part is not None]
-        a = concatenate([part if part.ndim else stretched(part, layer) for part in parts], axis)
+        a = concatenate([part if part.ndim else broadcasted(part, layer) for part in parts], axis)
     subtract = ew.not_equal if a.dtype == bool else ew.subtract
     for _ in range(n):
         a = subtract(_part(a, axis, 1, None), _part(a, axis, None, -1))
@@ -56,7 +52,7 @@ def _ediff1d(ary: Value, to_end: Any = None, to_begin: Any = None) -> Value:
     return concatenate(parts, None, dtype=steps.dtype) if len(parts) > 1 else steps
 
 
-def _slopes(f: Value, spacing: Any, axis: int, edge_order: int) -> Value:
+def _finite_differences(f: Value, spacing: Any, axis: int, edge_order: int) -> Value:
     """The derivative of the parabola through each point and its neighbours."""
     size = f.shape[axis]
     if size <= edge_order or np.shape(spacing) not in ((), (size,)):
@@ -70,7 +66,7 @@ def _slopes(f: Value, spacing: Any, axis: int, edge_order: int) -> Value:
             diff(_part(f, axis, *ends), 1, axis) / spacing for ends in [(0, 2), (-2, None)]
         )
     else:
-        steps = _lying_along(diff(cast(spacing, floating_dtype(spacing))), axis, f.ndim)
+        steps = lying_along(diff(as_floating(spacing)), axis, f.ndim)
         chords, before, after = diff(f, 1, axis) / steps, steps[:-1], steps[1:]
         inner = _part(chords, axis, None, -1) * after + _part(chords, axis, 1, None) * before
         inner = inner / (before + after)
@@ -82,14 +78,14 @@ def _slopes(f: Value, spacing: Any, axis: int, edge_order: int) -> Value:
 
 @composes(np.gradient)
 def _gradient(f: Value, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = cast(as_value(f), floating_dtype(as_value(f)))
+    f = as_floating(as_value(f))
     axes = normalize_axis_tuple(range(f.ndim) if axis is None else axis, f.ndim)
     spacings = [as_operand(spacing) for spacing in varargs or [1.0]]
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings *= len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
         raise ValueError("gradient takes one spacing or one for each axis, and edge_order 1 or 2.")
-    found = [_slopes(f, h, i, edge_order) for h, i in zip(spacings, axes, strict=True)]
+    found = [_finite_differences(f, h, i, edge_order) for h, i in zip(spacings, axes, strict=True)]
     return found[0] if len(found) == 1 else tuple(found)
 
 
@@ -100,11 +96,11 @@ def _trapezoid(y: Value, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Value:
     if x is None and np.ndim(dx) == 0 and is_float(y) and y.shape[along_y] > 1:
         weights = np.ones(y.shape[along_y], y.dtype)
         weights[0] = weights[-1] = 0.5
-        return (y * _lying_along(weights, along_y, y.ndim)).sum(axis) * dx
+        return (y * lying_along(weights, along_y, y.ndim)).sum(axis) * dx
     sums = _part(y, along_y, 1, None) + _part(y, along_y, None, -1)
     if x is None:
         return (sums * dx).sum(axis) / 2
-    widths = _lying_along(diff(x), along_y, y.ndim) if np.ndim(x) == 1 else diff(x, 1, axis)
+    widths = lying_along(diff(x), along_y, y.ndim) if np.ndim(x) == 1 else diff(x, 1, axis)
     return (sums * widths).sum(axis) / 2
 
 

@@ -43,11 +43,9 @@ def creator(function: Any) -> Callable[..., Tensor]:
 
 
 def _holds_tensor(data: Any) -> bool:
-    return (
-        any(map(_holds_tensor, data))
-        if isinstance(data, list | tuple)
-        else isinstance(data, Tensor)
-    )
+    if isinstance(data, list | tuple):
+        return any(map(_holds_tensor, data))
+    return isinstance(data, Tensor)
 
 
 def asarray(data: Any, dtype: DTypeLike | None = None) -> Tensor:

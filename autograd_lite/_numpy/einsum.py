@@ -107,8 +107,8 @@ def _contracted(first: Term, second: Term, needed: str, sizes: dict[str, int]) -
 
 @functools.lru_cache(maxsize=1024)
 def _path(subscripts: str, shapes: tuple[Shape, ...], strategy: str) -> list[tuple[int, ...]]:
-    hollow = [np.broadcast_to(0.0, shape) for shape in shapes]
-    return np.einsum_path(subscripts, *hollow, optimize=(strategy, 2**62))[0][1:]
+    placeholders = [np.broadcast_to(0.0, shape) for shape in shapes]
+    return np.einsum_path(subscripts, *placeholders, optimize=(strategy, 2**62))[0][1:]
 
 
 @implements(np.einsum)

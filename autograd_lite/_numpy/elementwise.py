@@ -6,11 +6,11 @@ import numpy as np
 
 from autograd_lite._core import Op, Value
 from autograd_lite._core.dtypes import dtype_of, is_bool, is_complex, is_float, is_integer
+from autograd_lite._numpy.reductions import as_dtype, as_floating
 from autograd_lite._numpy.registry import check_cast, composes, refuse_option, values_of
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import mathematics, special
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._tensor.mutability import mutable_like
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import SCALARS, Tensor, as_array, as_value, duplicate
@@ -117,7 +117,7 @@ def _clip(
 ) -> Value:  # fmt: skip
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("clip: pass a_min and a_max, or min= and max=, but not both.")
-    a = as_value(a) if dtype is None else cast(as_value(a), np.dtype(dtype))
+    a = as_dtype(a, dtype)
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     floor, ceiling = _extremes(a.dtype)
     # A Python integer outside an integer type's range is no bound at all.
@@ -185,7 +185,7 @@ def _copy(a: Value, order: str = "K", subok: bool = False) -> Value:
 @composes(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Value:
     a, b = (ew.stop_gradient(x) if isinstance(x, Tensor) else as_operand(x) for x in (a, b))
-    b = b if type(b) in SCALARS else cast(b, floating_dtype(b))
+    b = b if type(b) in SCALARS else as_floating(b)
     with np.errstate(invalid="ignore"):
         close = ((abs(a - b) <= atol + rtol * abs(b)) & ew.isfinite(b)) | (a == b)
     return close | (ew.isnan(a) & ew.isnan(b)) if equal_nan else close

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from autograd_lite._core import Value
+from autograd_lite._core import Op, Value
 from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._numpy.registry import composes
 from autograd_lite._ops import signals as ops
@@ -18,7 +18,7 @@ from autograd_lite._ops.shapes import pad_with
 from autograd_lite.errors import UnsupportedError
 
 
-def _fitted(a: Value, n: int | None, axis: int) -> tuple[Value, int]:
+def _cropped_or_padded(a: Value, n: int | None, axis: int) -> tuple[Value, int]:
     """`a` cut or padded to `n` entries along `axis`, and that axis counted from the start."""
     axis = normalize_axis_index(axis, a.ndim)
     size = a.shape[axis]
@@ -36,30 +36,28 @@ def _scaling(norm: str | None) -> str:
     return norm or "backward"
 
 
-@composes(np.fft.fft)
-def _fft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Value:
-    a, axis = _fitted(a, n, axis)
-    return ops.fft(a, axis=axis, norm=_scaling(norm))
+def _along_axis(function: Any, op: Op) -> Callable[..., Value]:
+    @composes(function)
+    def transform(
+        a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None
+    ) -> Value:
+        if op is ops.rfft and is_complex(a):
+            raise UnsupportedError(f"rfft takes real numbers, not {a.dtype}. Use np.fft.fft.")
+        a, axis = _cropped_or_padded(a, n, axis)
+        return op(a, axis=axis, norm=_scaling(norm))
+
+    return transform
 
 
-@composes(np.fft.ifft)
-def _ifft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Value:
-    a, axis = _fitted(a, n, axis)
-    return ops.ifft(a, axis=axis, norm=_scaling(norm))
-
-
-@composes(np.fft.rfft)
-def _rfft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Value:
-    if is_complex(a):
-        raise UnsupportedError(f"rfft takes real numbers, not {a.dtype}. Use np.fft.fft.")
-    a, axis = _fitted(a, n, axis)
-    return ops.rfft(a, axis=axis, norm=_scaling(norm))
+_fft = _along_axis(np.fft.fft, ops.fft)
+_ifft = _along_axis(np.fft.ifft, ops.ifft)
+_rfft = _along_axis(np.fft.rfft, ops.rfft)
 
 
 @composes(np.fft.irfft)
 def _irfft(a: Value, n: Any = None, axis: int = -1, norm: Any = None, out: Any = None) -> Value:
     n = 2 * (a.shape[normalize_axis_index(axis, a.ndim)] - 1) if n is None else operator.index(n)
-    half, axis = _fitted(cast(a, dtype_of(a, 1j)), n // 2 + 1 if n > 0 else n, axis)
+    half, axis = _cropped_or_padded(cast(a, dtype_of(a, 1j)), n // 2 + 1 if n > 0 else n, axis)
     whole = ops.irfft(half, axis=axis, n=n, norm=_scaling(norm))
     return cast(whole, a.dtype) if a.dtype == np.float16 else whole
 
@@ -103,16 +101,16 @@ for _axes, _suffix in [(None, "n"), ((-2, -1), "2")]:
     _over_axes(getattr(np.fft, f"irfft{_suffix}"), _irfft, _ifft, _axes)
 
 
-def _half_turn(x: Value, axes: Any, direction: int) -> Value:
+def _roll_by_half(x: Value, axes: Any, direction: int) -> Value:
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim, None, True)
     return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
 
 
 @composes(np.fft.fftshift)
 def _fftshift(x: Value, axes: Any = None) -> Value:
-    return _half_turn(x, axes, 1)
+    return _roll_by_half(x, axes, 1)
 
 
 @composes(np.fft.ifftshift)
 def _ifftshift(x: Value, axes: Any = None) -> Value:
-    return _half_turn(x, axes, -1)
+    return _roll_by_half(x, axes, -1)

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from autograd_lite._core import Value
-from autograd_lite._numpy.reductions import with_axis
+from autograd_lite._numpy.reductions import as_dtype, with_axis
 from autograd_lite._numpy.registry import check_cast, composes, values_of
-from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
+from autograd_lite._numpy.shapes import broadcasted, flattened, moveaxis, reshaped, with_ndim
 from autograd_lite._ops import shapes as ops
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.indexing import along, slice_, take
+from autograd_lite._ops.indexing import along, resized, slice_, take
 from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError
@@ -28,7 +28,7 @@ def concatenate(
 ) -> Value:  # fmt: skip
     parts = [as_value(part) for part in arrays]
     if axis is None:
-        parts, axis = [reshaped(part, (part.size,)) for part in parts], 0
+        parts, axis = [flattened(part) for part in parts], 0
     if dtype is not None or casting != "same_kind":
         dtype = np.result_type(*[part.dtype for part in parts] if dtype is None else [dtype])
         for part in parts:
@@ -55,9 +55,8 @@ def stack(
     axis = normalize_axis_index(axis, len(shape) + 1, "stack")
     if dtype is None and casting == "same_kind":
         return ops.stack(*parts, axis=axis)
-    return concatenate(
-        [np.expand_dims(part, axis) for part in parts], axis, dtype=dtype, casting=casting
-    )
+    parts = [np.expand_dims(part, axis) for part in parts]
+    return concatenate(parts, axis, dtype=dtype, casting=casting)
 
 
 @composes(np.vstack)
@@ -115,13 +114,13 @@ def _append(arr: Value, values: Value, axis: int | None = None) -> Value:
 @composes(np.insert)
 def _insert(arr: Value, obj: Any, values: Any, axis: int | None = None) -> Value:
     arr, axis = with_axis(arr, axis)
-    size, values = arr.shape[axis], with_ndim(cast(as_value(values), arr.dtype), arr.ndim)
+    size, values = arr.shape[axis], with_ndim(as_dtype(values, arr.dtype), arr.ndim)
     places = np.arange(size)[obj] if isinstance(obj, slice) else values_of(obj)
     places = np.flatnonzero(places) if places.dtype == bool else places
     if places.ndim == 0:
         values = moveaxis(values, 0, axis)
     count = values.shape[axis] if places.size == 1 else places.size
-    values = stretched(values, (*arr.shape[:axis], count, *arr.shape[axis + 1 :]))
+    values = broadcasted(values, resized(arr.shape, axis, count))
     fresh = np.arange(size, size + count)
     order = np.insert(np.arange(size), places if places.size else [], fresh)
     return take(ops.concatenate(arr, values, axis=axis), order, axis=axis)

@@ -12,14 +12,20 @@ from numpy.linalg import LinAlgError
 from autograd_lite._core import Value
 from autograd_lite._core.dtypes import dtype_of, is_complex
 from autograd_lite._numpy.norms import matrix_norm
-from autograd_lite._numpy.registry import composes, constant, is_exception, refuse_option, values_of
+from autograd_lite._numpy.reductions import as_floating
+from autograd_lite._numpy.registry import (
+    composes,
+    constant,
+    is_degenerate,
+    refuse_option,
+    values_of,
+)
 from autograd_lite._numpy.selecting import gather
-from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
+from autograd_lite._numpy.shapes import broadcasted, flattened, moveaxis, reshaped, with_ndim
 from autograd_lite._ops import decompositions
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import linalg as ops
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._tensor.grad_mode import is_grad_enabled
 from autograd_lite._tensor.tensor import as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
@@ -50,7 +56,7 @@ def _floating(name: str, a: Any) -> Value:
     a = as_value(a)
     if a.dtype.char in "egG":
         raise UnsupportedError(f"{name}: linalg works in float32 and float64, not {a.dtype}.")
-    return cast(a, floating_dtype(a))
+    return as_floating(a)
 
 
 def _matrices(name: str, a: Any) -> Value:
@@ -125,7 +131,7 @@ def least_squares(a: Any, b: Any, rcond: Any) -> tuple[Value, Callable[[], tuple
     def details() -> tuple[Value, ...]:
         s = decompositions.svdvals(a)
         rank = (s > rcond * s[:1]).sum(dtype=np.int32)
-        if rows <= columns or is_exception(rank < columns, "lstsq: the matrix lacks full rank"):
+        if rows <= columns or is_degenerate(rank < columns, "lstsq: the matrix lacks full rank"):
             return constant(np.zeros(0, s.dtype), x), rank, s
         return with_ndim(np.square(abs(b - a @ x)).sum(0), 1), rank, s
 
@@ -237,7 +243,7 @@ def _matrix_power(a: Value, n: int) -> Value:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"matrix_power: shape {a.shape} is not that of square matrices.")
     if (n := operator.index(n)) == 0:
-        return stretched(constant(np.eye(a.shape[-1], dtype=a.dtype), a), a.shape)
+        return broadcasted(constant(np.eye(a.shape[-1], dtype=a.dtype), a), a.shape)
     squares = [a if n > 0 else inv(a)]
     while len(squares) < abs(n).bit_length():
         squares.append(squares[-1] @ squares[-1])
@@ -251,7 +257,7 @@ def _tensorsolve(a: Value, b: Value, axes: Sequence[int] | None = None) -> Value
     shape = a.shape[b.ndim - a.ndim :]
     if not a.size == math.prod(shape) ** 2 == b.size**2:
         raise LinAlgError(f"tensorsolve: shapes {a.shape} and {b.shape} make no square system.")
-    return reshaped(_solve(reshaped(a, (b.size, b.size)), reshaped(b, (b.size,))), shape)
+    return reshaped(_solve(reshaped(a, (b.size, b.size)), flattened(b)), shape)
 
 
 @composes(np.linalg.tensorinv)

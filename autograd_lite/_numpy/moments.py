@@ -45,14 +45,9 @@ def mean(
 
 
 def _spread(
-    root: bool, a: Value, axis: Axis, dtype: Any, ddof: Any, keepdims: bool, where: Any,
-    centre: Any, correction: Any,
-) -> Value:  # fmt: skip
+    root: bool, a: Value, axis: Axis, dtype: Any, ddof: Any, keepdims: bool, where: Any, centre: Any
+) -> Value:
     """The variance or, with `root`, the standard deviation, whose gradient at 0 is 0."""
-    if correction is not None:
-        if ddof != 0:
-            raise ValueError("ddof= and correction= mean the same. Pass only one.")
-        ddof = correction
     a, result = _summable(a, dtype if dtype is None or is_inexact(np.dtype(dtype)) else None)
     axes = as_axes(axis, a.ndim)
     result = np.finfo(result).dtype if dtype is None else np.dtype(dtype)
@@ -73,22 +68,6 @@ def _spread(
     return cast(spread, result)
 
 
-@composes(np.var)
-def var(
-    a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: Any = 0,
-    keepdims: bool = False, *, where: Any = True, mean: Any = None, correction: Any = None,
-) -> Value:  # fmt: skip
-    return _spread(False, a, axis, dtype, ddof, keepdims, where, mean, correction)
-
-
-@composes(np.std)
-def std(
-    a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: Any = 0,
-    keepdims: bool = False, *, where: Any = True, mean: Any = None, correction: Any = None,
-) -> Value:  # fmt: skip
-    return _spread(True, a, axis, dtype, ddof, keepdims, where, mean, correction)
-
-
 def _present(a: Any, where: Any) -> Value:
     present = ~ew.isnan(as_value(a))
     return present if where is True else present & as_mask(where, present)
@@ -102,30 +81,27 @@ def nanmean(
     return mean(a, axis, dtype, None, keepdims, where=_present(a, where))
 
 
-def _nan_spread(
-    root: bool, a: Value, axis: Axis, dtype: Any, ddof: Any, keepdims: bool, where: Any,
-    centre: Any, correction: Any,
-) -> Value:  # fmt: skip
-    present = _present(a, where)
-    spread = _spread(root, a, axis, dtype, ddof, keepdims, present, centre, correction)
-    enough = sum_(present, axis, keepdims=keepdims) > (ddof if correction is None else correction)
-    return ew.where(enough, spread, np.nan)
+def _register_spread(function: Any, root: bool, skip_nans: bool) -> None:
+    @composes(function)
+    def spread(
+        a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: Any = 0,
+        keepdims: bool = False, *, where: Any = True, mean: Any = None, correction: Any = None,
+    ) -> Value:  # fmt: skip
+        if correction is not None:
+            if ddof != 0:
+                raise ValueError("ddof= and correction= mean the same. Pass only one.")
+            ddof = correction
+        if not skip_nans:
+            return _spread(root, a, axis, dtype, ddof, keepdims, where, mean)
+        present = _present(a, where)
+        found = _spread(root, a, axis, dtype, ddof, keepdims, present, mean)
+        return ew.where(sum_(present, axis, keepdims=keepdims) > ddof, found, np.nan)
 
 
-@composes(np.nanvar)
-def nanvar(
-    a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: Any = 0,
-    keepdims: bool = False, *, where: Any = True, mean: Any = None, correction: Any = None,
-) -> Value:  # fmt: skip
-    return _nan_spread(False, a, axis, dtype, ddof, keepdims, where, mean, correction)
-
-
-@composes(np.nanstd)
-def nanstd(
-    a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, ddof: Any = 0,
-    keepdims: bool = False, *, where: Any = True, mean: Any = None, correction: Any = None,
-) -> Value:  # fmt: skip
-    return _nan_spread(True, a, axis, dtype, ddof, keepdims, where, mean, correction)
+_register_spread(np.var, root=False, skip_nans=False)
+_register_spread(np.std, root=True, skip_nans=False)
+_register_spread(np.nanvar, root=False, skip_nans=True)
+_register_spread(np.nanstd, root=True, skip_nans=True)
 
 
 def aligned_weights(name: str, weights: Any, a: Value, axis: Axis) -> Value:
@@ -155,7 +131,7 @@ def average(
     a = as_value(a)
     if weights is None:
         result = mean(a, axis, keepdims=keepdims)
-        scale = np.array(_count(a, as_axes(axis, a.ndim), keepdims, True), result.dtype)
+        scale = np.array(ops.count_of(a.shape, as_axes(axis, a.ndim)), result.dtype)
     else:
         weights = aligned_weights("average", weights, a, axis)
         weights = cast(weights, dtype_of(floating_dtype(a), weights))
@@ -198,11 +174,11 @@ def cov(
         divisor = max(count - ddof, 0)
     else:
         repeats = 1 if fweights is None else _observation_weights(fweights, count, dtype, True)
-        trust = 1 if aweights is None else _observation_weights(aweights, count, dtype, False)
-        weights: Value = repeats * trust
+        reliability = 1 if aweights is None else _observation_weights(aweights, count, dtype, False)
+        weights: Value = repeats * reliability
         x = x - average(x, 1, weights, keepdims=True)
         weighted, total = x * weights, weights.sum()
-        divisor = ew.maximum(total - ddof * (weights * trust).sum() / total, 0)
+        divisor = ew.maximum(total - ddof * (weights * reliability).sum() / total, 0)
     return np.squeeze(x @ weighted.conj().T / divisor)
 
 

@@ -7,13 +7,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from autograd_lite._core import Value, reduced_shape
 from autograd_lite._core.dtypes import is_complex
-from autograd_lite._numpy.reductions import Axis, as_axes, max_, min_, sum_
+from autograd_lite._numpy.reductions import Axis, as_axes, as_floating, max_, min_, sum_
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.shapes import moveaxis, reshaped
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import moments
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._tensor.precision import widened
 from autograd_lite.errors import ShapeError
 
@@ -24,7 +23,7 @@ def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any
         return cast(vector_norm(widened(x), axis=axis, keepdims=keepdims, ord=ord), x.dtype)
     if isinstance(ord, str):
         raise ValueError(f"norm: ord={ord!r} is not a norm of vectors.")
-    x, axes, keepdims = cast(x, floating_dtype(x)), as_axes(axis, x.ndim), bool(keepdims)
+    x, axes, keepdims = as_floating(x), as_axes(axis, x.ndim), bool(keepdims)
     if ord is None or ord == 2:
         return moments.norm(abs(x) if is_complex(x) else x, axis=axes, keepdims=keepdims)
     sizes = abs(x)
@@ -42,7 +41,7 @@ def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any
 def _matrix_norm(x: Value, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Value:
     if ord in (None, "fro", "f"):
         return vector_norm(x, axis=axes, keepdims=keepdims)
-    matrices = moveaxis(cast(x, floating_dtype(x)), axes, (-2, -1))
+    matrices = moveaxis(as_floating(x), axes, (-2, -1))
     if ord in (2, -2, "nuc"):
         sizes = np.linalg.svdvals(matrices)
     elif ord in (1, -1, np.inf, -np.inf):

@@ -7,9 +7,9 @@ import numpy as np
 from autograd_lite._core import Value
 from autograd_lite._core.dtypes import is_integer
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
-from autograd_lite._numpy.shapes import stretched
+from autograd_lite._numpy.shapes import broadcasted
 from autograd_lite._ops.elementwise import cast
-from autograd_lite._ops.indexing import along, take
+from autograd_lite._ops.indexing import along, lying_along, resized, take
 from autograd_lite._ops.scans import flipped
 from autograd_lite._ops.shapes import concatenate, pad_with
 from autograd_lite._tensor.tensor import as_value
@@ -42,25 +42,25 @@ def _widths(pad_width: Any, ndim: int) -> list[tuple[int, int]]:
     widths = values_of(pad_width)
     if not is_integer(widths) or (widths < 0).any():
         raise ValueError(f"pad: the widths must be integers of at least 0, not {pad_width}.")
-    return [(before, after) for before, after in stretched(widths, (ndim, 2)).tolist()]
+    return [(before, after) for before, after in broadcasted(widths, (ndim, 2)).tolist()]
 
 
 def _side(a: Value, axis: int, width: int, mode: str, setting: Any, end: bool) -> Value:
     """The `width` elements that go before `a`, or after it if `end`, for a computed mode."""
-    shape = (*a.shape[:axis], width, *a.shape[axis + 1 :])
+    shape = resized(a.shape, axis, width)
     if mode == "constant":
-        return stretched(cast(setting, a.dtype), shape)
+        return broadcasted(cast(setting, a.dtype), shape)
     count = 1 if mode == "linear_ramp" else a.shape[axis] if setting is None else int(setting)
     if count < 1:
         raise ValueError(f"pad: stat_length must be at least 1, not {count}.")
     edge = a[along(axis, slice(-count, None) if end else slice(count))]
     if mode == "linear_ramp":
-        steps = (np.arange(width) / max(width, 1)).reshape(width, *[1] * (a.ndim - axis - 1))
+        steps = lying_along(np.arange(width) / max(width, 1), axis, a.ndim)
         ramp = setting + (edge - setting) * steps
         ramp = cast(np.floor(ramp) if is_integer(a) else ramp, a.dtype)
         return flipped(ramp, axis) if end else ramp
     value = _STATISTICS[mode](edge, axis, keepdims=True)
-    return stretched(cast(np.rint(value) if is_integer(a) else value, a.dtype), shape)
+    return broadcasted(cast(np.rint(value) if is_integer(a) else value, a.dtype), shape)
 
 
 def _copied_sides(a: Value, axis: int, widths: tuple[int, int], mode: Any, odd: bool) -> Any:
@@ -71,12 +71,12 @@ def _copied_sides(a: Value, axis: int, widths: tuple[int, int], mode: Any, odd: 
     for part in (slice(widths[0]), slice(widths[0] + size, None)):
         side = take(a, sources[part], axis=axis)
         if odd and size > 1:
-            # Each mirroring turns v into 2 * edge - v, and the two edges take turns.
+            # Each reflection maps v to 2 * edge - v, and the two edges alternate.
             period = size - (mode == "reflect")
-            turns = (np.arange(sources.size)[part] - widths[0]) // period
-            turns = turns.reshape(-1, *[1] * (a.ndim - axis - 1))
+            folds = (np.arange(sources.size)[part] - widths[0]) // period
+            folds = lying_along(folds, axis, a.ndim)
             first, last = a[along(axis, slice(1))], a[along(axis, slice(-1, None))]
-            side = np.where(turns % 2, 2 * last - side, side) + turns // 2 * 2 * (last - first)
+            side = np.where(folds % 2, 2 * last - side, side) + folds // 2 * 2 * (last - first)
         sides.append(cast(side, a.dtype))
     return sides
 
@@ -94,7 +94,7 @@ def _pad(array: Value, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
     if mode in ("reflect", "symmetric"):
         refuse_option("pad", "reflect_type", setting, "even", "odd")
     elif setting is not None:
-        setting = stretched(as_value(setting), (array.ndim, 2))
+        setting = broadcasted(as_value(setting), (array.ndim, 2))
     for axis, pair in enumerate(widths):
         if not any(pair):
             continue
@@ -104,11 +104,8 @@ def _pad(array: Value, pad_width: Any, mode: str = "constant", **kwargs: Any) ->
             odd = kwargs.get("reflect_type") == "odd"
             before, after = _copied_sides(array, axis, pair, mode, odd)
         else:
-            before, after = (
-                _side(
-                    array, axis, width, mode, None if setting is None else setting[axis, i], i > 0
-                )
-                for i, width in enumerate(pair)
-            )
+            start, end = (None, None) if setting is None else setting[axis]
+            before = _side(array, axis, pair[0], mode, start, end=False)
+            after = _side(array, axis, pair[1], mode, end, end=True)
         array = concatenate(before, array, after, axis=axis)
     return array

@@ -7,8 +7,8 @@ import numpy as np
 
 from autograd_lite._core import Value
 from autograd_lite._numpy.linalg import inv, least_squares
-from autograd_lite._numpy.registry import composes, constant, is_exception
-from autograd_lite._numpy.shapes import reshaped, stretched, with_ndim
+from autograd_lite._numpy.registry import composes, constant, is_degenerate
+from autograd_lite._numpy.shapes import broadcasted, reshaped, with_ndim
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.shapes import pad_with
@@ -25,7 +25,7 @@ def _coefficients(name: str, p: Any) -> Value:
 
 def _trimmed(name: str, p: Value, tolerance: float) -> Value:
     """`p` without the leading zeros that NumPy drops."""
-    while len(p) > 1 and is_exception(abs(p[0]) <= tolerance, f"{name}: a leading term is 0"):
+    while len(p) > 1 and is_degenerate(abs(p[0]) <= tolerance, f"{name}: a leading term is 0"):
         p = p[1:]
     return p
 
@@ -89,7 +89,7 @@ def _polyint(p: Value, m: int = 1, k: Any = None) -> Value:
     p, constants = _coefficients("polyint", p), _coefficients("polyint", 0.0 if k is None else k)
     if m < 0 or 1 < len(constants) < m:
         raise ValueError(f"polyint: order {m} needs one constant, or one for each integration.")
-    constants = stretched(constants, (m,)) if len(constants) == 1 else constants
+    constants = broadcasted(constants, (m,)) if len(constants) == 1 else constants
     for i in range(m):
         p = np.concatenate([p / np.arange(len(p), 0, -1), constants[i : i + 1]])
     return p

@@ -11,7 +11,7 @@ from autograd_lite._core import Value
 from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._numpy.reductions import sum_
 from autograd_lite._numpy.registry import composes
-from autograd_lite._numpy.shapes import moveaxis, reshaped, transposed, with_ndim
+from autograd_lite._numpy.shapes import flattened, moveaxis, reshaped, transposed, with_ndim
 from autograd_lite._ops import products as ops
 from autograd_lite._ops.linalg import conj
 from autograd_lite._ops.shapes import pad_with, reshape
@@ -73,13 +73,13 @@ def _inner(a: Value, b: Value) -> Value:
 @composes(np.vdot)
 def _vdot(a: Value, b: Value) -> Value:
     a, b = as_value(a), as_value(b)
-    return _matmul(reshaped(conj(a), (a.size,)), reshaped(b, (b.size,)))
+    return _matmul(flattened(conj(a)), flattened(b))
 
 
 @composes(np.outer)
 def _outer(a: Value, b: Value, out: Any = None) -> Value:
     a, b = as_value(a), as_value(b)
-    return reshaped(a, (a.size, 1)) * reshaped(b, (b.size,))
+    return reshaped(a, (a.size, 1)) * flattened(b)
 
 
 @composes(np.linalg.outer)

@@ -1,6 +1,5 @@
 """Medians and quantiles. The gradient goes to the one or two elements that are picked."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ from autograd_lite._core import Value, reduced_shape
 from autograd_lite._core.dtypes import is_complex, is_float
 from autograd_lite._numpy.elementwise import as_operand, promoted
 from autograd_lite._numpy.moments import aligned_weights, mean
-from autograd_lite._numpy.reductions import Axis, as_axes, axes_last
+from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, axes_last
 from autograd_lite._numpy.registry import composes
 from autograd_lite._numpy.selecting import gather
-from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
+from autograd_lite._numpy.shapes import broadcasted, flattened, moveaxis, reshaped, with_ndim
 from autograd_lite._numpy.sorting import argpartition, argsort
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
@@ -50,9 +49,8 @@ def _ranked(rows: Value, ranks: Value, count: Value, skip_nans: bool) -> Value:
     """The values of these ranks in each row. A NaN that is not skipped makes them all NaN."""
     last = rows.ndim - 1
     if rows.shape[last] == 0:
-        return rows.sum(last, keepdims=True) + np.full(
-            ranks.shape[-1], np.nan, floating_dtype(rows)
-        )
+        nans = np.full(ranks.shape[-1], np.nan, floating_dtype(rows))
+        return rows.sum(last, keepdims=True) + nans
     ranks = cast(np.maximum(np.minimum(ranks, count - 1), 0), np.dtype(np.intp))
     if type(ranks) is np.ndarray and ranks.ndim == 1:
         places = np.take(argpartition(rows, sorted(set(ranks.tolist()))), ranks, last)
@@ -64,29 +62,22 @@ def _ranked(rows: Value, ranks: Value, count: Value, skip_nans: bool) -> Value:
     return ew.where(ew.isnan(ew.stop_gradient(rows).max(last, keepdims=True)), np.nan, found)
 
 
-def _median(a: Value, axis: Axis, keepdims: bool, skip_nans: bool) -> Value:
-    axes = as_axes(axis, a.ndim)
-    rows = axes_last(a, axes)
-    count = _count(rows, skip_nans)
-    middle = (count - np.arange(1 if not skip_nans and count % 2 else 2)) // 2
-    found = mean(_ranked(rows, middle, count, skip_nans), -1)
-    return reshaped(found, reduced_shape(a.shape, axes, keepdims))
+def _register_median(function: Any, skip_nans: bool) -> None:
+    @composes(function)
+    def median(
+        a: Value, axis: Axis = None, out: Any = None, overwrite_input: bool = False,
+        keepdims: bool = False,
+    ) -> Value:  # fmt: skip
+        axes = as_axes(axis, a.ndim)
+        rows = axes_last(a, axes)
+        count = _count(rows, skip_nans)
+        middle = (count - np.arange(1 if not skip_nans and count % 2 else 2)) // 2
+        found = mean(_ranked(rows, middle, count, skip_nans), -1)
+        return reshaped(found, reduced_shape(a.shape, axes, keepdims))
 
 
-@composes(np.median)
-def median(
-    a: Value, axis: Axis = None, out: Any = None, overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Value:  # fmt: skip
-    return _median(a, axis, keepdims, skip_nans=False)
-
-
-@composes(np.nanmedian)
-def nanmedian(
-    a: Value, axis: Axis = None, out: Any = None, overwrite_input: bool = False,
-    keepdims: bool = False,
-) -> Value:  # fmt: skip
-    return _median(a, axis, keepdims, skip_nans=True)
+_register_median(np.median, skip_nans=False)
+_register_median(np.nanmedian, skip_nans=True)
 
 
 def _out_of_range(offenders: np.ndarray) -> ValueError:
@@ -100,14 +91,13 @@ def _negative_weight(offenders: np.ndarray) -> ValueError:
 def _weighted_ranks(rows: Value, weights: Value, fractions: Value) -> Value:
     weights = ew.require(weights, weights >= 0, error=_negative_weight)
     weights = ew.where(ew.isnan(rows), 0, weights)
-    shares = np.cumsum(gather(weights, argsort(rows), rows.ndim - 1), -1, np.float64)
-    shares = ew.where(shares == 0, -1, shares / shares[..., -1:])  # never pick a weight of 0
-    return searchsorted(
-        shares, stretched(fractions, (*rows.shape[:-1], fractions.size)), side="left"
-    )
+    cdf = np.cumsum(gather(weights, argsort(rows), rows.ndim - 1), -1, np.float64)
+    cdf = ew.where(cdf == 0, -1, cdf / cdf[..., -1:])  # never pick a weight of 0
+    fractions = broadcasted(fractions, (*rows.shape[:-1], fractions.size))
+    return searchsorted(cdf, fractions, side="left")
 
 
-def _quantile_function(function: Any, whole: int, skip_nans: bool) -> None:
+def _register_quantile(function: Any, whole: int, skip_nans: bool) -> None:
     """Register a function whose `q` runs from 0 to `whole`."""
 
     @composes(function)
@@ -121,8 +111,7 @@ def _quantile_function(function: Any, whole: int, skip_nans: bool) -> None:
         if rank_of is None or (weights is not None and method != "inverted_cdf"):
             known = [*_PICKING, *_INTERPOLATING] if weights is None else ["inverted_cdf"]
             raise ValueError(f"{function.__name__}: method={method!r} is not one of {known}.")
-        fractions = reshaped(cast(as_value(q), np.dtype(np.float64)), (math.prod(np.shape(q)),))
-        fractions = fractions / whole
+        fractions = flattened(as_dtype(q, np.float64)) / whole
         fractions = ew.require(fractions, (fractions >= 0) & (fractions <= 1), error=_out_of_range)
         axes = as_axes(axis, a.ndim)
         rows = axes_last(a, axes)
@@ -130,7 +119,7 @@ def _quantile_function(function: Any, whole: int, skip_nans: bool) -> None:
         if weights is None:
             ranks = rank_of(count, fractions)
         else:
-            weights = stretched(aligned_weights(function.__name__, weights, a, axis), a.shape)
+            weights = broadcasted(aligned_weights(function.__name__, weights, a, axis), a.shape)
             ranks = _weighted_ranks(rows, axes_last(weights, axes), fractions)
         if method in _PICKING:
             found = _ranked(rows, ranks, count, skip_nans)
@@ -147,7 +136,7 @@ def _quantile_function(function: Any, whole: int, skip_nans: bool) -> None:
         return reshaped(moveaxis(found, -1, 0), shape)
 
 
-_quantile_function(np.quantile, 1, skip_nans=False)
-_quantile_function(np.percentile, 100, skip_nans=False)
-_quantile_function(np.nanquantile, 1, skip_nans=True)
-_quantile_function(np.nanpercentile, 100, skip_nans=True)
+_register_quantile(np.quantile, 1, skip_nans=False)
+_register_quantile(np.percentile, 100, skip_nans=False)
+_register_quantile(np.nanquantile, 1, skip_nans=True)
+_register_quantile(np.nanpercentile, 100, skip_nans=True)

@@ -31,7 +31,7 @@ def _answered_from(
     return answer
 
 
-def _hollow(tensor: Tensor) -> np.ndarray:
+def _placeholder(tensor: Tensor) -> np.ndarray:
     return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)
 
 
@@ -48,6 +48,6 @@ _ABOUT_VALUES: list[Any] = [
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
 for _function in _ABOUT_TYPES:
-    implements(_function)(_answered_from(_hollow, _function))
+    implements(_function)(_answered_from(_placeholder, _function))
 for _function in _ABOUT_VALUES:
     implements(_function)(_answered_from(values_of, _function))

@@ -1,6 +1,7 @@
 """Sums, products and extremes, whole or running, and their versions that skip NaNs."""
 
 import math
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,11 +14,13 @@ from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import reductions as ops
 from autograd_lite._ops import scans
 from autograd_lite._ops.elementwise import cast
+from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._ops.shapes import broadcast_to, concatenate, pad_with
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import UnsupportedError
 
 Axis: TypeAlias = int | tuple[int, ...] | None
+Composition: TypeAlias = Callable[..., Value]
 
 
 def as_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
@@ -49,6 +52,11 @@ def axes_last(a: Value, axes: tuple[int, ...]) -> Value:
 def as_dtype(a: Any, dtype: Any) -> Value:
     """`a` as an operand, converted if a `dtype=` argument was given."""
     return as_value(a) if dtype is None else cast(as_value(a), np.dtype(dtype))
+
+
+def as_floating(a: Value) -> Value:
+    """`a`, as float64 if it holds integers or booleans."""
+    return cast(a, floating_dtype(a))
 
 
 def as_mask(where: Any, a: Value) -> Value:
@@ -96,34 +104,31 @@ def prod(
     return total if initial is None else total * _typed(initial, total)
 
 
-def _extreme(op: Op, a: Value, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Value:
-    a = as_value(a)
-    axes = as_axes(axis, a.ndim)
-    if initial is None:
-        if where is not True:
-            raise ValueError(f"{op.name}: where= needs initial=, for a slice with nothing left.")
-        return op(a, axis=axes, keepdims=bool(keepdims))
-    shape, initial = reduced_shape(a.shape, axes, keepdims), _typed(initial, a)
-    rows = axes_last(masked(a, where, initial), axes)
-    last = rows.ndim - 1
-    rows = concatenate(rows, broadcast_to(initial, shape=(*rows.shape[:-1], 1)), axis=last)
-    return op(rows, axis=(last,), keepdims=False).reshape(shape)
+def _extreme(op: Op, *functions: Any) -> Composition:
+    @composes(*functions)
+    def extreme(
+        a: Value, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None,
+        where: Any = True,
+    ) -> Value:  # fmt: skip
+        a = as_value(a)
+        axes = as_axes(axis, a.ndim)
+        if initial is None:
+            if where is not True:
+                raise ValueError(
+                    f"{op.label}: where= needs initial=, for a slice with nothing left."
+                )
+            return op(a, axis=axes, keepdims=bool(keepdims))
+        shape, initial = reduced_shape(a.shape, axes, keepdims), _typed(initial, a)
+        rows = axes_last(masked(a, where, initial), axes)
+        last = rows.ndim - 1
+        rows = concatenate(rows, broadcast_to(initial, shape=(*rows.shape[:-1], 1)), axis=last)
+        return op(rows, axis=(last,), keepdims=False).reshape(shape)
+
+    return extreme
 
 
-@composes(np.max, np.amax)
-def max_(
-    a: Value, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None,
-    where: Any = True,
-) -> Value:  # fmt: skip
-    return _extreme(ops.max_, a, axis, keepdims, initial, where)
-
-
-@composes(np.min, np.amin)
-def min_(
-    a: Value, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None,
-    where: Any = True,
-) -> Value:  # fmt: skip
-    return _extreme(ops.min_, a, axis, keepdims, initial, where)
+max_ = _extreme(ops.max_, np.max, np.amax)
+min_ = _extreme(ops.min_, np.min, np.amin)
 
 
 @composes(np.ptp)
@@ -150,85 +155,61 @@ def count_nonzero(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Val
     return sum_(a if a.dtype == bool else a != 0, axis, keepdims=keepdims)
 
 
-@composes(np.nansum)
-def nansum(
-    a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
-    initial: Any = None, where: Any = True,
-) -> Value:  # fmt: skip
-    return sum_(without_nans(a, 0), axis, dtype, None, keepdims, initial, where)
+def _register_nan_total(function: Any, total: Composition, identity: int) -> None:
+    @composes(function)
+    def nan_total(
+        a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
+        initial: Any = None, where: Any = True,
+    ) -> Value:  # fmt: skip
+        return total(without_nans(a, identity), axis, dtype, None, keepdims, initial, where)
 
 
-@composes(np.nanprod)
-def nanprod(
-    a: Value, axis: Axis = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
-    initial: Any = None, where: Any = True,
-) -> Value:  # fmt: skip
-    return prod(without_nans(a, 1), axis, dtype, None, keepdims, initial, where)
+_register_nan_total(np.nansum, sum_, identity=0)
+_register_nan_total(np.nanprod, prod, identity=1)
 
 
-def _nan_extreme(op: Op, a: Value, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Value:
-    a = as_value(a)
-    worst = -np.inf if op is ops.max_ else np.inf
-    found = _extreme(op, without_nans(a, worst), axis, keepdims, initial, where)
-    if initial is not None or not is_inexact(a):
-        return found
-    return ew.where(ops.max_(a == a, axis=as_axes(axis, a.ndim), keepdims=keepdims), found, np.nan)
+def _nan_extreme(function: Any, extreme: Composition, identity: float) -> Composition:
+    @composes(function)
+    def nan_extreme(
+        a: Value, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None,
+        where: Any = True,
+    ) -> Value:  # fmt: skip
+        a = as_value(a)
+        found = extreme(without_nans(a, identity), axis, None, keepdims, initial, where)
+        if initial is not None or not is_inexact(a):
+            return found
+        return ew.where(max_(a == a, axis, keepdims=keepdims), found, np.nan)
+
+    return nan_extreme
 
 
-@composes(np.nanmax)
-def nanmax(
-    a: Value, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None,
-    where: Any = True,
-) -> Value:  # fmt: skip
-    return _nan_extreme(ops.max_, a, axis, keepdims, initial, where)
-
-
-@composes(np.nanmin)
-def nanmin(
-    a: Value, axis: Axis = None, out: Any = None, keepdims: bool = False, initial: Any = None,
-    where: Any = True,
-) -> Value:  # fmt: skip
-    return _nan_extreme(ops.min_, a, axis, keepdims, initial, where)
-
-
-def _position(op: Op, a: Value, axis: int | None, keepdims: bool) -> Value:
-    rows, along = (a, None) if axis is None else with_axis(a, axis)
-    if (a.size if along is None else rows.shape[along]) == 0:
-        raise ValueError(f"{op.name}: shape {a.shape} is empty, so it has no extreme.")
-    found = op(rows, axis=along)
-    if keepdims:
-        return found.reshape(reduced_shape(a.shape, as_axes(axis, a.ndim), True))
-    return found
-
-
-@composes(np.argmax)
-def argmax(a: Value, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
-    return _position(ops.argmax, a, axis, keepdims)
-
-
-@composes(np.argmin)
-def argmin(a: Value, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
-    return _position(ops.argmin, a, axis, keepdims)
+nanmax = _nan_extreme(np.nanmax, max_, -np.inf)
+nanmin = _nan_extreme(np.nanmin, min_, np.inf)
 
 
 def _all_nan(offenders: np.ndarray) -> ValueError:
     return ValueError("a slice holds nothing but NaNs, so it has no position of an extreme.")
 
 
-@composes(np.nanargmax)
-def nanargmax(
-    a: Value, axis: int | None = None, out: Any = None, *, keepdims: bool = False
-) -> Value:
-    found = argmax(without_nans(a, -np.inf), axis, keepdims=keepdims)
-    return ew.require(found, any_(a == a, axis, keepdims=keepdims), error=_all_nan)
+def _register_positions(op: Op, function: Any, nan_function: Any, identity: float) -> None:
+    @composes(function)
+    def position(a: Value, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Value:
+        rows, along = (a, None) if axis is None else with_axis(a, axis)
+        if (a.size if along is None else rows.shape[along]) == 0:
+            raise ValueError(f"{op.label}: shape {a.shape} is empty, so it has no extreme.")
+        found = op(rows, axis=along)
+        if keepdims:
+            return found.reshape(reduced_shape(a.shape, as_axes(axis, a.ndim), True))
+        return found
+
+    @composes(nan_function)
+    def skipping(a: Value, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Value:
+        found = position(without_nans(a, identity), axis, keepdims=keepdims)
+        return ew.require(found, any_(a == a, axis, keepdims=keepdims), error=_all_nan)
 
 
-@composes(np.nanargmin)
-def nanargmin(
-    a: Value, axis: int | None = None, out: Any = None, *, keepdims: bool = False
-) -> Value:
-    found = argmin(without_nans(a, np.inf), axis, keepdims=keepdims)
-    return ew.require(found, any_(a == a, axis, keepdims=keepdims), error=_all_nan)
+_register_positions(ops.argmax, np.argmax, np.nanargmax, -np.inf)
+_register_positions(ops.argmin, np.argmin, np.nanargmin, np.inf)
 
 
 def accumulator(a: Any, dtype: Any) -> Value:
@@ -239,47 +220,30 @@ def accumulator(a: Any, dtype: Any) -> Value:
     return as_dtype(a, dtype)
 
 
-@composes(np.cumsum)
-def cumsum(a: Value, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
-    a, axis = with_axis(accumulator(a, dtype), axis)
-    return scans.cumsum(a, axis=axis)
+def _register_scans(op: Op, function: Any, nan_function: Any, standard: Any, identity: int) -> None:
+    """`standard` is the array API's version of `function`."""
+
+    @composes(function)
+    def scan(a: Value, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
+        a, axis = with_axis(accumulator(a, dtype), axis)
+        return op(a, axis=axis)
+
+    @composes(nan_function)
+    def skipping(a: Value, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
+        return scan(without_nans(a, identity), axis, dtype)
+
+    @composes(standard)
+    def cumulative(
+        x: Value, *, axis: int | None = None, dtype: Any = None, out: Any = None,
+        include_initial: bool = False,
+    ) -> Value:  # fmt: skip
+        x = accumulator(x, dtype)
+        if axis is None and x.ndim > 1:
+            raise ValueError(f"{standard.__name__}: shape {x.shape} needs an axis= argument.")
+        x, axis = with_axis(x, axis)
+        widths = [(int(include_initial and i == axis), 0) for i in range(x.ndim)]
+        return pad_with(op(x, axis=axis), widths, identity)
 
 
-@composes(np.cumprod)
-def cumprod(a: Value, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
-    a, axis = with_axis(accumulator(a, dtype), axis)
-    return scans.cumprod(a, axis=axis)
-
-
-@composes(np.nancumsum)
-def nancumsum(a: Value, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
-    return cumsum(without_nans(a, 0), axis, dtype)
-
-
-@composes(np.nancumprod)
-def nancumprod(a: Value, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
-    return cumprod(without_nans(a, 1), axis, dtype)
-
-
-def _cumulative(op: Op, x: Value, axis: int | None, include_initial: bool, identity: int) -> Value:
-    if axis is None and x.ndim > 1:
-        raise ValueError(f"cumulative_{op.name[3:]}: shape {x.shape} needs an axis= argument.")
-    x, axis = with_axis(x, axis)
-    widths = [(int(include_initial and i == axis), 0) for i in range(x.ndim)]
-    return pad_with(op(x, axis=axis), widths, identity)
-
-
-@composes(np.cumulative_sum)
-def cumulative_sum(
-    x: Value, *, axis: int | None = None, dtype: Any = None, out: Any = None,
-    include_initial: bool = False,
-) -> Value:  # fmt: skip
-    return _cumulative(scans.cumsum, accumulator(x, dtype), axis, include_initial, 0)
-
-
-@composes(np.cumulative_prod)
-def cumulative_prod(
-    x: Value, *, axis: int | None = None, dtype: Any = None, out: Any = None,
-    include_initial: bool = False,
-) -> Value:  # fmt: skip
-    return _cumulative(scans.cumprod, accumulator(x, dtype), axis, include_initial, 1)
+_register_scans(scans.cumsum, np.cumsum, np.nancumsum, np.cumulative_sum, identity=0)
+_register_scans(scans.cumprod, np.cumprod, np.nancumprod, np.cumulative_prod, identity=1)

@@ -107,7 +107,7 @@ def refuse_option(name: str, option: str, value: Any, *supported: Any) -> None:
         )
 
 
-class _Unusual(NamedTuple):
+class _ValueDependentShape(NamedTuple):
     what: str
 
     def __call__(self, offenders: np.ndarray) -> TraceError:
@@ -117,10 +117,10 @@ class _Unusual(NamedTuple):
         )
 
 
-def is_exception(condition: Value, what: str) -> bool:
+def is_degenerate(condition: Value, what: str) -> bool:
     """Read a rare condition that decides a shape. Where it cannot be read, it must be false."""
     try:
         return bool(condition)
     except TraceError:
-        require(condition, ~condition, error=_Unusual(what))
+        require(condition, ~condition, error=_ValueDependentShape(what))
         return False

@@ -25,12 +25,7 @@ def ignores_errors() -> bool:
 
 
 def _op(name: str, *rules: Callable[..., Value]) -> Op:
-    return Op(
-        name,
-        lambda *operands: getattr(_scipy(), name)(*operands),
-        ELEMENTWISE,
-        rules,
-    )
+    return Op(name, lambda *operands: getattr(_scipy(), name)(*operands), ELEMENTWISE, rules)
 
 
 def _trigamma(x: Value) -> Value:
@@ -64,10 +59,7 @@ def _ratio(a: Value, b: Value) -> Value:
 
 
 polygamma = Op(
-    "polygamma",
-    _polygamma,
-    ELEMENTWISE,
-    [lambda g, x, order: g * polygamma(x, order=order + 1)],
+    "polygamma", _polygamma, ELEMENTWISE, [lambda g, x, order: g * polygamma(x, order=order + 1)]
 )
 psi = _op("psi", lambda g, x: g * polygamma(x, order=1))
 log_ndtr = _op("log_ndtr", lambda g, x: g * (2 / _ROOT_2PI / erfcx(x / -math.sqrt(2))))

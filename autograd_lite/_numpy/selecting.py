@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from autograd_lite._core import Value
 from autograd_lite._core.dtypes import is_exact
 from autograd_lite._numpy.elementwise import as_operand, promoted
-from autograd_lite._numpy.reductions import with_axis
+from autograd_lite._numpy.reductions import as_dtype, with_axis
 from autograd_lite._numpy.registry import composes, refuse_option, values_of
-from autograd_lite._numpy.shapes import moveaxis, reshaped, stretched, with_ndim
+from autograd_lite._numpy.shapes import broadcasted, moveaxis, reshaped, with_ndim
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import take, take_along
@@ -20,15 +20,13 @@ from autograd_lite._tensor.overrides import implements
 from autograd_lite._tensor.tensor import Tensor, as_value
 from autograd_lite.errors import ShapeError, UnsupportedError
 
-_INTP = np.dtype(np.intp)
-
 
 def _as_index(name: str, indices: Any, size: int, mode: str = "raise") -> Value:
     refuse_option(name, "mode", mode, "raise", "wrap", "clip")
     index = as_value(indices)
     if not is_exact(index) and index.size:
         raise IndexError(f"{name}: an index must hold integers, not {index.dtype}")
-    index = cast(index, _INTP)
+    index = cast(index, np.dtype(np.intp))
     if mode == "raise":
         return index
     return as_value(index % size if mode == "wrap" else np.clip(index, 0, size - 1))
@@ -47,7 +45,7 @@ def gather(a: Value, index: Value, axis: int) -> Value:
     outer = [(*x.shape[:axis], *x.shape[axis + 1 :]) for x in (a, index)]
     if outer[0] != outer[1]:
         both = np.broadcast_shapes(*outer)
-        a, index = (stretched(x, (*both[:axis], x.shape[axis], *both[axis:])) for x in (a, index))
+        a, index = (broadcasted(x, (*both[:axis], x.shape[axis], *both[axis:])) for x in (a, index))
     return take_along(a, index, axis=axis)
 
 
@@ -120,7 +118,7 @@ def _choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Value
     choices = [as_operand(choice) for choice in choices]
     index, dtype = _as_index("choose", a, len(choices), mode), promoted(*choices)
     index = ew.require(index, (index >= 0) & (index < len(choices)), error=_no_such_choice)
-    table = np.stack(np.broadcast_arrays(*[cast(as_value(c), dtype) for c in choices]), -1)
+    table = np.stack(np.broadcast_arrays(*[as_dtype(c, dtype) for c in choices]), -1)
     ndim = max(table.ndim, index.ndim + 1)
     found = gather(with_ndim(table, ndim), with_ndim(index[..., None], ndim), ndim - 1)
     return reshaped(found, found.shape[:-1])
@@ -138,7 +136,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     if len(condlist) != len(choicelist) or len(condlist) == 0:
         raise ValueError("select needs at least one condition, and one choice for each.")
     *choices, default = map(as_operand, [*choicelist, default])
-    result = cast(as_value(default), promoted(*choices, default))
+    result = as_dtype(default, promoted(*choices, default))
     for condition, choice in reversed(list(zip(map(as_value, condlist), choices, strict=True))):
         if condition.dtype != bool:
             raise UnsupportedError(f"select: conditions must be booleans, not {condition.dtype}.")

@@ -34,6 +34,11 @@ def reshaped(a: Value, shape: Sequence[int]) -> Value:
     return a if a.shape == (shape := tuple(shape)) else ops.reshape(a, shape=shape)
 
 
+def flattened(a: Value) -> Value:
+    """`a` as a vector. This records nothing if it is one already."""
+    return a if a.ndim == 1 else ops.reshape(a, shape=(a.size,))
+
+
 def transposed(a: Value, axes: Sequence[int]) -> Value:
     """`a` with its axes in this order. This records nothing if they are already."""
     return a if (axes := tuple(axes)) == tuple(range(a.ndim)) else ops.transpose(a, axes=axes)
@@ -151,7 +156,7 @@ def _atleast_3d(*arys: Any) -> Any:
     return _one_or_all([a if a.ndim > 2 else reshaped(a, (*a.shape, 1)) for a in parts])
 
 
-def stretched(a: Value, shape: Shape) -> Value:
+def broadcasted(a: Value, shape: Shape) -> Value:
     """`a` broadcast to `shape`. This records nothing if that is its shape already."""
     return a if a.shape == shape else ops.broadcast_to(a, shape=shape)
 
@@ -165,7 +170,7 @@ def _broadcast_to(array: Value, shape: Any, subok: bool = False) -> Value:
 def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Value, ...]:
     parts = [as_value(a) for a in args]
     shape = np.broadcast_shapes(*[a.shape for a in parts])
-    return tuple(stretched(a, shape) for a in parts)
+    return tuple(broadcasted(a, shape) for a in parts)
 
 
 @implements(np.flip)
@@ -190,7 +195,7 @@ def _rot90(m: Value, k: int = 1, axes: Sequence[int] = (0, 1)) -> Value:
 @composes(np.roll)
 def _roll(a: Value, shift: Any, axis: Any = None) -> Value:
     if axis is None:
-        return reshaped(_roll(reshaped(a, (a.size,)), shift, 0), a.shape)
+        return reshaped(_roll(flattened(a), shift, 0), a.shape)
     totals = [0] * a.ndim
     for steps, i in np.broadcast(values_of(shift), axis):
         totals[normalize_axis_index(i, a.ndim)] += int(steps)
@@ -200,10 +205,11 @@ def _roll(a: Value, shift: Any, axis: Any = None) -> Value:
 
 @composes(np.tile)
 def _tile(A: Value, reps: Any) -> Value:
-    a = with_ndim(as_value(A), len(as_shape(reps)))
-    pairs = list(zip((1,) * (a.ndim - len(as_shape(reps))) + as_shape(reps), a.shape, strict=True))
+    reps = as_shape(reps)
+    a = with_ndim(as_value(A), len(reps))
+    pairs = list(zip((1,) * (a.ndim - len(reps)) + reps, a.shape, strict=True))
     spaced = reshaped(a, [n for _, size in pairs for n in (1, size)])
-    tiled = stretched(spaced, tuple(n for pair in pairs for n in pair))
+    tiled = broadcasted(spaced, tuple(n for pair in pairs for n in pair))
     return reshaped(tiled, [count * size for count, size in pairs])
 
 
@@ -213,7 +219,7 @@ def _repeat(a: Value, repeats: Any, axis: int | None = None) -> Value:
     if counts.size != 1 or not is_integer(counts) or counts.item() < 0:
         return take(a, np.repeat(np.arange(a.shape[axis]), counts), axis=axis)
     before, size, after, count = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :], counts.item()
-    spread = stretched(reshaped(a, (*before, size, 1, *after)), (*before, size, count, *after))
+    spread = broadcasted(reshaped(a, (*before, size, 1, *after)), (*before, size, count, *after))
     return reshaped(spread, (*before, size * count, *after))
 
 
@@ -223,7 +229,7 @@ def _resize(a: Value, new_shape: Any) -> Value:
     if a.size == 0 or min(shape, default=0) < 0:
         return np.zeros_like(a, shape=shape)
     size = math.prod(shape)
-    return reshaped(_tile(reshaped(a, (a.size,)), -(-size // a.size))[:size], shape)
+    return reshaped(_tile(flattened(a), -(-size // a.size))[:size], shape)
 
 
 @implements(sliding_window_view)

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._core import Value
-from autograd_lite._numpy.reductions import with_axis
+from autograd_lite._numpy.reductions import as_dtype, with_axis
 from autograd_lite._numpy.registry import composes, constant, refuse_option, values_of
 from autograd_lite._numpy.selecting import gather
-from autograd_lite._numpy.shapes import as_shape, reshaped
+from autograd_lite._numpy.shapes import as_shape, flattened
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import sorting as ops
-from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import scatter_add, take
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._tensor.tensor import Tensor, as_value, duplicate
@@ -83,7 +82,7 @@ def _bincount(x: Value, weights: Any = None, minlength: int = 0) -> Value:
     counts = np.bincount(index, minlength=minlength)
     if weights is None:
         return constant(counts, x)
-    weights = cast(as_value(weights), np.dtype(np.float64))
+    weights = as_dtype(weights, np.float64)
     if weights.shape != index.shape:
         raise ShapeError(f"bincount: weights of shape {weights.shape} for {index.size} values.")
     return scatter_add(weights, index.astype(np.intp), axis=0, size=len(counts))
@@ -103,7 +102,7 @@ def _bin_edges(a: Value, bins: Any = 10, range: Any = None, weights: Any = None)
         if bins < 1:
             raise ValueError(f"histogram: there must be at least one bin, not {bins}.")
         low, high = range if range is not None else (a.min(), a.max()) if a.size else (0, 1)
-        margin = cast(as_value(low == high), floating_dtype(a)) / 2
+        margin = as_dtype(low == high, floating_dtype(a)) / 2
         edges = np.linspace(low - margin, high + margin, bins + 1)
     else:
         edges = as_value(bins)
@@ -123,8 +122,7 @@ def _histogram(
         raise ShapeError(f"histogram: weights of shape {weights.shape} for data of {a.shape}.")
     # Slots 0 and -1 collect what lies outside. The last bin includes its right edge.
     slots = ew.where(a == edges[-1], len(edges) - 1, searchsorted(edges, a, "right"))
-    flat = [reshaped(x, (a.size,)) for x in (weights, slots)]
-    counts = scatter_add(*flat, axis=0, size=len(edges) + 1)[1:-1]
+    counts = scatter_add(flattened(weights), flattened(slots), axis=0, size=len(edges) + 1)[1:-1]
     if density:
-        counts = counts / cast(np.diff(edges), np.dtype(np.float64)) / counts.sum()
+        counts = counts / as_dtype(np.diff(edges), np.float64) / counts.sum()
     return counts, duplicate(edges) if isinstance(edges, Tensor) else constant(edges.copy(), counts)

@@ -13,7 +13,7 @@ from autograd_lite._numpy import reductions, scipy_special
 from autograd_lite._numpy.elementwise import as_operand
 from autograd_lite._numpy.reductions import Axis, as_axes, as_dtype, as_mask, axes_last
 from autograd_lite._numpy.registry import constant, store, values_of
-from autograd_lite._numpy.shapes import reshaped, stretched
+from autograd_lite._numpy.shapes import broadcasted, reshaped
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops import scans
 from autograd_lite._ops.elementwise import cast
@@ -41,10 +41,8 @@ def _operand_dtypes(ufunc: np.ufunc, inputs: Any, dtype: Any, casting: Any) -> A
     """The types that NumPy would convert the inputs to."""
     given = [getattr(x, "dtype", np.dtype(bool) if type(x) is bool else type(x)) for x in inputs]
     signature = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
-    types = ufunc.resolve_dtypes(
-        (*given, *[None] * ufunc.nout), signature=signature, casting=casting
-    )
-    return types[: ufunc.nin]
+    given += [None] * ufunc.nout
+    return ufunc.resolve_dtypes(tuple(given), signature=signature, casting=casting)[: ufunc.nin]
 
 
 def _call(
@@ -58,12 +56,10 @@ def _call(
         operands = list(map(as_dtype, operands, _operand_dtypes(ufunc, operands, dtype, casting)))
     with np.errstate(all=None if where is True else "ignore"):
         found = OVERRIDES[ufunc](*operands, **others)
-    results = []
-    for result, target in zip(
-        found if ufunc.nout > 1 else [found], out or [None] * 2, strict=False
-    ):
+    results, parts = [], found if ufunc.nout > 1 else [found]
+    for result, target in itertools.zip_longest(parts, out or ()):
         if target is not None and ufunc.signature is None:
-            result = stretched(result, np.broadcast_shapes(result.shape, target.shape))
+            result = broadcasted(result, np.broadcast_shapes(result.shape, target.shape))
         if where is not True:
             before = np.zeros((), result.dtype) if target is None else target
             result = ew.where(as_value(where), result, before)
@@ -76,8 +72,8 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **keywords: Any) -> Any:
     return _call(ufunc, reshaped(a, a.shape + (1,) * b.ndim), b, **keywords)
 
 
-def _folded(ufunc: np.ufunc, a: Any, dtype: Any) -> Value:
-    """`a` in the type in which NumPy folds it with this ufunc."""
+def _in_reduce_dtype(ufunc: np.ufunc, a: Any, dtype: Any) -> Value:
+    """`a` in the type in which NumPy reduces it with this ufunc."""
     a = as_value(a)
     return cast(a, ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
 
@@ -86,7 +82,7 @@ def _reduce(
     ufunc: np.ufunc, a: Any, axis: Axis = 0, dtype: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Value:  # fmt: skip
-    a = _folded(ufunc, a, dtype)
+    a = _in_reduce_dtype(ufunc, a, dtype)
     axes = as_axes(axis if a.ndim else None, a.ndim)
     if ufunc in _REDUCTIONS:
         found = _REDUCTIONS[ufunc](a, axes, keepdims=keepdims, initial=initial, where=where)
@@ -107,7 +103,7 @@ def _reduce(
             pairs = ufunc(rows[..., : size // 2], rows[..., size - size // 2 :])
             rows = np.concatenate([pairs, rows[..., size // 2, None]], -1) if size % 2 else pairs
         mask = None
-    total = None if initial is None else stretched(as_dtype(initial, a.dtype), rows.shape[:-1])
+    total = None if initial is None else broadcasted(as_dtype(initial, a.dtype), rows.shape[:-1])
     for i in range(rows.shape[-1]):
         joined = rows[..., i] if total is None else ufunc(total, rows[..., i])
         total = joined if mask is None else ew.where(mask[..., i], joined, total)
@@ -115,7 +111,7 @@ def _reduce(
 
 
 def _scan(ufunc: np.ufunc, a: Value, axis: int) -> Value:
-    """The running results of an associative ufunc, found for every second element first."""
+    """The running results of an associative ufunc, by odd-even reduction."""
     if a.shape[axis] < 2:
         return duplicate(a)
     before, odd, even = (along(axis, slice(*s, 2)) for s in [(0, -1), (1, None), (2, None)])
@@ -125,7 +121,7 @@ def _scan(ufunc: np.ufunc, a: Value, axis: int) -> Value:
 
 
 def _accumulate(ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> Value:
-    a = _folded(ufunc, a, dtype)
+    a = _in_reduce_dtype(ufunc, a, dtype)
     axis = normalize_axis_index(axis, a.ndim)
     if ufunc in (np.add, np.multiply):
         return (np.cumsum if ufunc is np.add else np.cumprod)(a, axis, a.dtype)
@@ -137,7 +133,7 @@ def _accumulate(ufunc: np.ufunc, a: Any, axis: int = 0, dtype: Any = None) -> Va
 
 
 def _reduceat(ufunc: np.ufunc, a: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Value:
-    a, starts = _folded(ufunc, a, dtype), values_of(indices)
+    a, starts = _in_reduce_dtype(ufunc, a, dtype), values_of(indices)
     size = a.shape[axis := normalize_axis_index(axis, a.ndim)]
     if starts.ndim != 1 or (starts.size and not is_integer(starts)):
         raise ShapeError(f"{ufunc.__name__}.reduceat: the indices must be a vector of integers.")
@@ -157,7 +153,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, operand: Any = None) -> None:
     if ufunc not in (np.add, np.subtract):
         raise UnsupportedError(f"{name} has no gradient rule. add.at and subtract.at have one.")
     places = as_value(constant(np.arange(a.size).reshape(a.shape), a)[indices])
-    values = stretched(as_dtype(operand, a.dtype), places.shape)
+    values = broadcasted(as_dtype(operand, a.dtype), places.shape)
     change = scatter_add(values, places, axis=0, size=a.size).reshape(a.shape)
     store(name, ufunc(a, change), a)
 
