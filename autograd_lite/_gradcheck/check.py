@@ -17,7 +17,8 @@ from autograd_lite._gradcheck.subject import Subject
 from autograd_lite._objects.tree import Structure, flatten, unflatten
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.tensor import Tensor, as_array
-from autograd_lite._transforms.custom_op import CustomOp, UserOp, is_number_list, positional_names
+from autograd_lite._transforms.custom_call import is_number_list, positional_names
+from autograd_lite._transforms.custom_op import CustomOp, UserOp
 from autograd_lite.errors import GradcheckError, UnsupportedError
 
 # Processor time for examining elements one by one. Past it, random directions cover the rest.

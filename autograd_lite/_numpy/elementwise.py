@@ -14,6 +14,7 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._tensor.mutability import mutable_like
 from autograd_lite._tensor.overrides import OVERRIDES, implements
 from autograd_lite._tensor.tensor import SCALARS, Tensor, as_array, as_value, duplicate
+from autograd_lite._tensor.views import link
 from autograd_lite.errors import UnsupportedError
 
 OVERRIDES.update(
@@ -25,11 +26,15 @@ OVERRIDES.update(
 )
 implements(np.power)(ew.power)
 implements(np.positive)(duplicate)
-# NumPy's parts are views. Ours are read-only, so that a write to one raises and does not vanish.
-implements(np.real)(
-    lambda val: np.broadcast_to(ew.real(val), val.shape) if is_complex(val) else val
-)
-implements(np.imag)(lambda val: np.broadcast_to(ew.imag(val), val.shape))
+implements(np.real)(lambda val: _part(ew.real, val) if is_complex(val) else val)
+implements(np.imag)(lambda val: _part(ew.imag, val))
+
+
+def _part(op: Op, z: Value) -> Value:
+    """A view as in NumPy, so it follows writes to `z`. A write to it raises."""
+    part = op(z)
+    link(part, z._current(), op, {})
+    return part
 
 
 def as_operand(value: Any) -> Value:

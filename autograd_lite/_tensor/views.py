@@ -90,7 +90,7 @@ class ViewLink(NamedTuple):
                 value = where(mask, on_diagonal(value, shape=shape, **options), base)
             else:
                 raise UnsupportedError(
-                    f"the result of {op.label} is read-only, as in NumPy. Write to a .copy() of it."
+                    f"the result of {op.label} is read-only. Write to its operand or a .copy()."
                 )
         return value
 

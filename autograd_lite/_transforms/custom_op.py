@@ -27,8 +27,6 @@ from autograd_lite._transforms.custom_call import (
     UserFunctions,
     copied,
 )
-from autograd_lite._transforms.custom_call import is_number_list as is_number_list
-from autograd_lite._transforms.custom_call import positional_names as positional_names
 from autograd_lite._transforms.custom_rerun import check_cache, second_rule
 from autograd_lite.errors import ShapeError, UnsupportedError
 

@@ -207,3 +207,14 @@ def test_a_masked_write_needs_one_value_per_place():
     y = ag.Tensor(numbered((4,)))
     with pytest.raises(ShapeError, match=r"\(4,\).*\(2,\)"):
         y[y > 1] = np.ones(4)
+
+
+@pytest.mark.parametrize("part", [np.real, np.imag])
+def test_a_complex_tensors_parts_follow_writes_to_it(part):
+    def after_a_write(z):
+        view = part(z)[::-1]
+        z[0] = 5 + 7j
+        return view
+
+    z = np.array([1 + 2j, 3 + 4j])
+    assert after_a_write(ag.Tensor(z)).tolist() == after_a_write(z.copy()).tolist()
