@@ -8,25 +8,17 @@ import numpy as np
 from autograd_lite._core import BILINEAR, ELEMENTWISE, LINEAR, Axes, Op, Shape, Value, shape_of
 from autograd_lite._ops.elementwise import exp, log, log1p, maximum, sigmoid, sqrt, tanh, where
 from autograd_lite._ops.mathematics import expm1
-from autograd_lite._ops.products import as_rows, matmul
+from autograd_lite._ops.products import as_rows, matmul, times_matrix
 from autograd_lite._ops.reductions import sum_, sum_keepdims
 from autograd_lite._ops.softmax import log_softmax, softmax
 from autograd_lite._ops.special import erf
 
-
-def _times(x: Value, matrix: Value) -> Value:
-    """x @ matrix as one large product, however many leading axes `x` has."""
-    if x.ndim == 2:
-        return x @ matrix
-    return (as_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
-
-
 # The weight is (out, in), and so is g.T @ x: the optimizer reads both in the same order.
-_LINEAR_RULES = [lambda g, w: _times(g, w), lambda g, x: matmul(as_rows(g).T, as_rows(x))]
+_LINEAR_RULES = [lambda g, w: times_matrix(g, w), lambda g, x: matmul(as_rows(g).T, as_rows(x))]
 
 linear = Op(
     "linear",
-    lambda x, w: _times(x, w.T),
+    lambda x, w: times_matrix(x, w.T),
     BILINEAR,
     _LINEAR_RULES,
     operands="x w",
@@ -35,7 +27,7 @@ linear = Op(
 )
 affine = Op(
     "affine",
-    lambda x, w, b: _times(x, w.T) + b,
+    lambda x, w, b: times_matrix(x, w.T) + b,
     rules=[*_LINEAR_RULES, lambda g: g],
     operands="x w b",
     label="linear",

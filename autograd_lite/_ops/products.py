@@ -9,18 +9,33 @@ from autograd_lite._core.dtypes import dtype_of
 from autograd_lite._ops.batching import align
 from autograd_lite._ops.shapes import stack
 
+BLAS_THREADED = 2**18
+"""The multiplications above which OpenBLAS wakes its threads, which then spin on our cores."""
+
 
 def as_rows(x: Value) -> Value:
     """`x` as one matrix, with all its leading axes merged."""
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
+def times_matrix(a: Value, b: Value) -> Value:
+    """`a @ b` for a matrix `b`, as one product, which beats a stack of small ones.
+
+    A product that would only just wake BLAS's threads goes in blocks of rows that do not.
+    """
+    if a.ndim != 2:
+        return times_matrix(as_rows(a), b).reshape(*a.shape[:-1], b.shape[1])
+    middling = BLAS_THREADED < len(a) * b.size <= 8 * BLAS_THREADED and b.size <= BLAS_THREADED / 8
+    if not middling or type(a) is not np.ndarray or type(b) is not np.ndarray:
+        return a @ b
+    rows = BLAS_THREADED // b.size
+    return np.concatenate([a[start : start + rows] @ b for start in range(0, len(a), rows)])
+
+
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if a.shape[-1] == 1 == b.shape[-2]:  # an outer product, at which matmul is slow
         return a * b
-    if a.ndim > 2 and b.ndim == 2:  # one large product beats a stack of small ones
-        return (as_rows(a) @ b).reshape(*a.shape[:-1], b.shape[1])
-    return a @ b
+    return times_matrix(a, b) if b.ndim == 2 else a @ b
 
 
 def _right_rule(g: Value, a: Value, b_shape: Shape) -> Value:

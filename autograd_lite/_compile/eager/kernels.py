@@ -35,7 +35,7 @@ from autograd_lite._core import (
     shape_of,
 )
 from autograd_lite._ops.elementwise import power, stop_gradient
-from autograd_lite._ops.products import matmul
+from autograd_lite._ops.products import BLAS_THREADED, matmul
 from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided
 from autograd_lite._program.program import Instruction, Program
 from autograd_lite._program.recorder import trace
@@ -192,7 +192,7 @@ def _wakes_blas(step: Instruction) -> bool:
     if step.op is not matmul:
         return False
     a, b = step.operands
-    return a.size * b.shape[-1] > 2**18 or max(a.size, b.size) > 2**16
+    return a.size * b.shape[-1] > BLAS_THREADED or max(a.size, b.size) > 2**16
 
 
 def _numpy_time(step: Instruction, record: Scalar | LoweringRule) -> float:
