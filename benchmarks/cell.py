@@ -47,6 +47,8 @@ if __name__ == "__main__":
     parser.add_argument("engine")
     parser.add_argument("--seconds", type=float, default=1.0)
     parser.add_argument("--inference", action="store_true")
+    parser.add_argument("--keep-python", action="store_true")
     args = parser.parse_args()
-    step = make_step(args.workload, args.engine, inference=args.inference)
+    options = {name: True for name in ("inference", "keep_python") if getattr(args, name)}
+    step = make_step(args.workload, args.engine, **options)
     print(json.dumps(measure(step, args.seconds)))

@@ -68,7 +68,7 @@ def run_cell(workload, engine, args):
             CACHE_VARIABLES, str(cache)
         )
         command = [sys.executable, "-m", "benchmarks.cell", workload, engine]
-        command += ["--inference"] * args.inference
+        command += ["--inference"] * args.inference + ["--keep-python"] * args.keep_python
         cell = run_for_json([*command, f"--seconds={args.seconds}"], variables, cores)
         first_call = cell.pop("first_call_s", None)
         cell["cold_s"] = None if kept else first_call
@@ -110,11 +110,17 @@ def parse_arguments():
     add("--threads", type=int, help="use only this many cores (Linux; default: all)")
     add("--avx2", action="store_true", help="ask every engine not to use AVX-512")
     add("--inference", action="store_true", help="time the forward pass alone, without gradients")
+    add(
+        "--keep-python", action="store_true", help="read and test the loss inside the step (no JAX)"
+    )
     add("--busy", action="store_true", help="keep one core busy with another process (Linux)")
     add("--first-call", action="store_true", help="time every first call, cold and warm (slow)")
     add("--seconds", type=float, default=1.0, help="of timing for each cell (default: 1)")
     add("--out", type=Path, default=ROOT / "out" / "benchmark", help="(default: out/benchmark)")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.keep_python:
+        args.engines = [engine for engine in args.engines if engine != "jax-jit"]
+    return args
 
 
 def main():
@@ -127,7 +133,8 @@ def main():
                 outcome = cell.get("error") or f"{cell['median_ms']:.4g} ms"
                 print(f"{workload:13} {engine:14} {outcome}", file=sys.stderr)
             report.compare_losses(row)
-    settings = {name: getattr(args, name) for name in ("threads", "avx2", "inference", "busy")}
+    names = "threads", "avx2", "inference", "keep_python", "busy"
+    settings = {name: getattr(args, name) for name in names}
     results = {"machine": describe_machine(), "settings": settings, "cells": cells}
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "results.json").write_text(json.dumps(results, indent=1))

@@ -10,7 +10,7 @@ from weakref import ref
 import numpy as np
 
 from autograd_lite._core.backend import backend
-from autograd_lite._core.backward import backward
+from autograd_lite._core.backward import backward as reverse_pass
 from autograd_lite._core.dtypes import is_complex
 from autograd_lite._core.node import Node
 from autograd_lite._core.op import Op, Options, Value
@@ -87,14 +87,16 @@ class BaseTensor:
             seed = backend.cast(given._data, cell.dtype)
             if seed.shape != cell.shape:
                 raise ShapeError(f"backward: grad has shape {seed.shape}, not {cell.shape}.")
-        for node, g in backward([(cell._node, seed)], _is_held, retain_graph).items():
+        for node, g in self._reverse_pass([(cell._node, seed)], _is_held, retain_graph).items():
             if (owner := node.owner()) is not None:
                 owner._add_to_grad(g)
 
     def _add_to_grad(self, g: Value) -> None:
         self._grad = self._trace.tensor(g if self._grad is None else self._grad._data + g)
 
-    # How traces build constants and nodes. `ag.Tensor` overrides these to keep more.
+    # `ag.Tensor` overrides the rest, to keep more and to run faster.
+
+    _reverse_pass = staticmethod(reverse_pass)
 
     @staticmethod
     def _wrap(value: Value, tape: Any) -> Any:

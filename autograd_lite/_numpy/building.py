@@ -19,7 +19,7 @@ from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import set_slice
 from autograd_lite._ops.mathematics import floating_dtype
 from autograd_lite._tensor.overrides import implements
-from autograd_lite._tensor.tensor import Tensor, as_value, duplicate, wrap
+from autograd_lite._tensor.tensor import Tensor, as_value, duplicate, is_tensor, wrap
 from autograd_lite.errors import ShapeError
 
 
@@ -33,7 +33,7 @@ def full_like(
     dtype = a.dtype if dtype is None else np.dtype(dtype)
     if isinstance(fill_value, Tensor):
         filled = broadcasted(cast(fill_value, dtype), shape)
-        return wrap(filled) if isinstance(a, Tensor) and a._trace.level >= 0 else filled
+        return wrap(filled) if is_tensor(a) else filled
     if math.prod(shape) >= ew.BROADCAST_SIZE:
         fill = np.full(np.shape(fill_value)[-len(shape) :], fill_value, dtype)
         return constant(np.broadcast_to(fill, shape), a)

@@ -17,6 +17,8 @@ from autograd_lite._objects.source import library, nested
 
 _MAX_OBJECTS = 50_000  # nearer objects come first, so a captured data set does not hide a model
 _ATOMS = frozenset([str, int, float, bool, type(None), np.ndarray, np.dtype, np.ufunc, Op])
+ENTROPY = random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__
+"""The code that runs when a generator is made without a seed."""
 
 
 def reachable(roots: Iterable[Any]) -> Iterator[Any]:
@@ -75,6 +77,17 @@ def noting_calls(note: Callable[[CodeType], None]) -> Iterator[Callable[[], bool
     finally:
         if sys.gettrace() is trace:  # unless breakpoint() took over
             sys.settrace(outer)
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """Spare a long piece of our own work the cost of a trace function."""
+    outer = sys.gettrace()
+    sys.settrace(None if getattr(outer, "is_ours", False) else outer)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
 
 
 def random_state(x: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:

@@ -8,6 +8,7 @@ from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 _STANDARD_FOLDER = os.path.dirname(functools.__file__)
+_KNOWN = {"autograd_lite", "numpy", "scipy", "llvmlite", "loky", "mpi4py", "platformdirs"}
 
 
 class SourceLine(NamedTuple):
@@ -36,6 +37,26 @@ def user_line(frame: Any = None) -> SourceLine:
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)
 
 
+def error_line(error: BaseException) -> SourceLine:
+    """The innermost line of a traceback that is not library code."""
+    found, entry = user_line(), error.__traceback__
+    while entry:
+        if library(entry.tb_frame) is None:
+            found = SourceLine(entry.tb_frame.f_code.co_filename, entry.tb_lineno)
+        entry = entry.tb_next
+    return found
+
+
+def definition_line(function: Any) -> SourceLine:
+    """Where the user's function or `forward` begins, or else the line that calls it."""
+    while not isinstance(function, FunctionType) or library(function):
+        parts = [getattr(function, name, None) for name in ("__wrapped__", "func", "forward")]
+        function = getattr(function, "__func__", None) or next(filter(callable, parts), None)
+        if function is None:
+            return user_line()
+    return SourceLine(function.__code__.co_filename, function.__code__.co_firstlineno)
+
+
 def nested(code: CodeType) -> Iterator[CodeType]:
     """This code, and that of the functions and comprehensions inside it."""
     yield code
@@ -47,7 +68,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 def library(thing: Any) -> str | None:
     """The library that defines a module, class, function or frame, or None if it is the user's.
 
-    Only NumPy, SciPy, this package and Python's own count: they keep no settings of the user's.
+    Only this package, those that it needs, SciPy and Python's own count.
     """
     if isinstance(thing, FunctionType):
         name = thing.__globals__.get("__name__", "")  # `__module__` may be a wrapped function's
@@ -55,9 +76,12 @@ def library(thing: Any) -> str | None:
         name = thing.f_globals.get("__name__", "")
     else:
         name = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
-    package = name.partition(".")[0]
-    if package in ("numpy", "scipy", "autograd_lite"):
-        return package
+    return _library_of(name.partition(".")[0])
+
+
+def _library_of(package: str) -> str | None:
+    if package in _KNOWN or package.startswith("namedtuple_"):  # the globals of generated methods
+        return package if package in _KNOWN else "collections"
     if package not in sys.stdlib_module_names or package == "__main__":
         return None
     file = getattr(sys.modules.get(package), "__file__", None) or ""

@@ -56,7 +56,9 @@ def _cholesky_rule(g: Value, out: Value) -> Value:
     return _onto_lower(adjoint(inverse) @ _lower_half(adjoint(out) @ conj(g)) @ inverse)
 
 
-cholesky = stacked("cholesky", np.linalg.cholesky, _cholesky_rule, infer=like_operand)
+cholesky = stacked(
+    "cholesky", np.linalg.cholesky, _cholesky_rule, infer=like_operand, may_raise=True
+)
 
 
 class _GaugeDependent(NamedTuple):

@@ -54,7 +54,7 @@ def _power_exponent_rule(g: Value, a: Value, out: Value) -> Value:
     return g * (out * log(base))
 
 
-power = Op(
+power: Op = Op(
     "power",
     # The operator has shortcuts, but NumPy 2.2's ignore the dtype of a NumPy scalar.
     lambda a, b: (
@@ -63,6 +63,9 @@ power = Op(
     ELEMENTWISE,
     [_power_base_rule, _power_exponent_rule],
     formula="{a} ** {b}",
+    batch_shared=lambda mapped, a, b: (  # a bool scalar squared is int64, but an array is int8
+        power(a, np.int_(b)) if type(b) is int and a.ndim == 1 and a.dtype == bool else None
+    ),
 )
 
 exp = ufunc_op(np.exp, lambda g, out: g * out)

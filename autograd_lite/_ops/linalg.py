@@ -63,7 +63,7 @@ def _lower_inverse(x: np.ndarray) -> np.ndarray:
     return out
 
 
-inv = stacked("inv", np.linalg.inv, _inv_rule, infer=like_operand)
+inv = stacked("inv", np.linalg.inv, _inv_rule, infer=like_operand, may_raise=True)
 lower_inv = stacked("lower_inv", _lower_inverse, _inv_rule, infer=like_operand, label="inv")
 
 
@@ -78,7 +78,12 @@ def _infer_solve(a: Value, b: Value) -> tuple[Shape, np.dtype]:
 
 # `a` and `b` have equally many axes.
 solve = stacked(
-    "solve", np.linalg.solve, operands="a b", backward=_solve_backward, infer=_infer_solve
+    "solve",
+    np.linalg.solve,
+    operands="a b",
+    backward=_solve_backward,
+    infer=_infer_solve,
+    may_raise=True,
 )
 
 

@@ -19,6 +19,7 @@ from autograd_lite._ops.elementwise import astype
 from autograd_lite._program.builder import Builder, infer
 from autograd_lite._program.program import Program, Var
 from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import computed
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.mutability import mutable, mutable_like
 from autograd_lite._tensor.ownership import set_data
@@ -26,6 +27,11 @@ from autograd_lite._tensor.tensor import Tensor, wrap
 from autograd_lite.errors import GradientError, LimitError, TraceError
 
 MAX_INSTRUCTIONS = 200_000
+READS_VALUE = (
+    "This reads a value in Python (as `if`, .item(), .numpy(), float(), print and a shape that "
+    "depends on values, such as x[mask], do). Use np.where(condition, a, b), or return the tensor "
+    "and read it outside."
+)
 UNREAD: Any = object()
 """The `_grad` of a shadow until the recorded function reads or sets it."""
 
@@ -40,6 +46,14 @@ class Capture:
     node: LabelledNode | None
     grad_read: bool = False  # the function depends on the `.grad` that the tensor came with
     grad_var: Var | None = None  # that gradient, if there was one
+
+
+def too_long() -> str:
+    """The message for a function that goes past `MAX_INSTRUCTIONS`."""
+    return (
+        f"The function runs more than {MAX_INSTRUCTIONS:,} operations, and every loop is unrolled. "
+        "Compile a shorter part of it."
+    )
 
 
 def _constant(operand: Value) -> Value:
@@ -69,7 +83,7 @@ class Recorder(Trace):
     def active(self) -> Iterator[None]:
         """Record what this thread does in the block. Nothing outside the program changes."""
         try:
-            with context.setting(recorder=self), mode.setting(observers=()):
+            with context.setting(recorder=self, deferral=None), mode.setting(observers=()):
                 yield
         finally:
             self.finished = True
@@ -90,12 +104,12 @@ class Recorder(Trace):
         return value
 
     def item(self, scalar: Tensor) -> Value:
-        """What `scalar.item()` would be, for a 0-d float64 tensor: it never widens float32."""
+        """What `scalar.item()` would be, for a 0-d float tensor: it never widens float32."""
         value = self.operand(scalar)
-        if type(value) is not Var:
-            return float(value)
-        self.builder.line, weak = user_line(), Var((), value.dtype, weak=True)
-        return self.tensor(*self.builder.add(astype, [value], {"dtype": value.dtype}, [weak]))
+        if type(value) is not Var or value.weak:
+            return scalar if type(value) is Var else float(value)
+        self.builder.line, weak = user_line(), Var((), np.dtype(float), weak=True)
+        return self.tensor(*self.builder.add(astype, [value], {"dtype": weak.dtype}, [weak]))
 
     def shadow(self, tensor: Tensor, follow_view: bool = True) -> Tensor:
         """The cell that takes the place of a tensor from outside."""
@@ -122,7 +136,7 @@ class Recorder(Trace):
             capture = self._by_shadow[id(cell)]
             capture.grad_read, cell._grad = True, None
             if capture.tensor._grad is not None:
-                grad = self.input(capture.tensor._grad._data)
+                grad = self.input(computed(capture.tensor._grad._data))
                 capture.grad_var, cell._grad = grad._data, mutable(wrap(grad))
         return cell._grad
 
@@ -142,31 +156,24 @@ class Recorder(Trace):
     def record(self, op: Op, operands: list[Any], options: Options) -> list[Any]:
         """Add an instruction as it is, and return its outputs."""
         if len(self.program.instructions) >= MAX_INSTRUCTIONS:
-            raise LimitError(
-                f"the function runs more than {MAX_INSTRUCTIONS:,} operations, and every loop is "
-                "unrolled. Compile the body of the loop instead."
-            )
+            raise LimitError(too_long())
         outputs = infer(op, operands, options) or self._try_out(op, operands, options)
         self.builder.line = user_line()
         return self.builder.add(op, operands, options, outputs)
 
     def _try_out(self, op: Op, operands: list[Any], options: Options) -> list[Var]:
         """Learn the outputs' shapes by running the operation on the example inputs."""
-        random_state = np.random.get_state()  # a custom operation may draw from it
         with context.setting(recorder=None), np.errstate(all="ignore"):
-            try:
-                for instruction in self.program.instructions:
-                    if instruction.outputs[0] in self._examples:
-                        continue
-                    if instruction.op.effectful and instruction.op.infer:  # it must not happen
-                        for var in instruction.outputs:
-                            self._examples[var] = np.ones(var.shape, var.dtype)
-                    else:
-                        instruction.run(self._examples)
-                arrays = [self._examples[x] if type(x) is Var else x for x in operands]
-                out = op(*arrays, **options)
-            finally:
-                np.random.set_state(random_state)
+            for instruction in self.program.instructions:
+                if instruction.outputs[0] in self._examples:
+                    continue
+                if instruction.op.effectful and instruction.op.infer:  # it must not happen
+                    for var in instruction.outputs:
+                        self._examples[var] = np.ones(var.shape, var.dtype)
+                else:
+                    instruction.run(self._examples)
+            arrays = [self._examples[x] if type(x) is Var else x for x in operands]
+            out = op(*arrays, **options)
         parts = [np.asarray(part) for part in (out if op.multiple else [out])]
         outputs = [Var(part.shape, part.dtype) for part in parts]
         self._examples.update(zip(outputs, parts, strict=True))
@@ -175,16 +182,7 @@ class Recorder(Trace):
     def lower(self, tensor: Tensor) -> Value:
         if type(tensor._data) is not Var:
             return tensor._data
-        if self.finished:
-            raise TraceError(
-                "this tensor was stored by a compiled function while it was being recorded, so it "
-                "has no value. Return it from the function instead."
-            )
-        raise TraceError(
-            f"{user_line()}\nA compiled function cannot read a tensor's value in Python (as `if`, "
-            ".item(), .numpy(), float() and a shape that depends on values, such as x[mask], do). "
-            "Use np.where(condition, a, b), or return the tensor and read it outside."
-        )
+        raise TraceError(f"{user_line()}\n{READS_VALUE}")
 
     def overwrite(self, tensor: Tensor, fresh: Tensor) -> None:
         """Write to a tensor that stands for a plain array."""

@@ -27,6 +27,7 @@ from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.reductions import sum_
 from autograd_lite._ops.shapes import broadcast_to, concatenate, split_slices
 from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import DEFERRED, Deferred
 from autograd_lite._tensor.foreign import PLAIN
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.tensor import Tensor, as_array
@@ -61,7 +62,11 @@ def apply_generally(op: Op, operands: Sequence[Value], options: Options) -> Valu
         elif type(x) not in PLAIN and not isinstance(x, np.generic):
             x = as_array(x)
         ready.append(x)
+    if top.level >= 0 and context.deferral is not None:
+        ready = [*map(context.deferral.own, ready)]
     result = top.apply(op, ready, options)
+    if top is DEFERRED:  # the engine's own arrays need neither
+        return result
     return _related(op, result, ready[0], options, layout) if op.view or layout else result
 
 
@@ -79,6 +84,7 @@ def _related(op: Op, result: Any, base: Tensor, options: Options, layout: str | 
 def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
     """`apply_generally` in one pass, where the tensors hold arrays and share a reverse trace."""
     trace: Any = None
+    deferral = context.deferral
     layout, values, inputs = None, [], []
     tracked, bit, size = 0, 1, 0  # one bit per operand; their elements in all
     complete = True  # `inputs` has no constant to fill in
@@ -91,7 +97,9 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
                     return apply_generally(op, operands, options)
                 trace = x._trace
             layout, x = layout or x._layout, x._data
-            if type(x) is not ndarray or (view is not None and view[0]._version != view[1]):
+            if type(x) is not ndarray and (deferral is None or type(x) is not Deferred):
+                return apply_generally(op, operands, options)
+            if view is not None and view[0]._version != view[1]:
                 return apply_generally(op, operands, options)
             if source is None:
                 complete = False
@@ -112,7 +120,11 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
         return apply_generally(op, operands, options)
 
     try:
-        if size >= backend.threshold or op in backend.heavy:
+        if deferral is not None:
+            if not complete:
+                values = [deferral.own(x) if x is operands[i] else x for i, x in enumerate(values)]
+            out = deferral.apply(op, values, options)
+        elif size >= backend.threshold or op in backend.heavy:
             out = backend.run(op, values, options)
         else:
             out = op.forward(*values, **options) if options else op.forward(*values)
@@ -120,7 +132,7 @@ def apply(op: Op, operands: Sequence[Value], options: Options) -> Value:
         op.check_shapes(values, options)
         raise
     multiple, node = op.multiple, None
-    if type(out) is not ndarray:
+    if type(out) is not ndarray and deferral is None:
         out = tuple(map(np.asarray, out)) if multiple else np.asarray(out)
 
     if tracked and trace.level > mode.no_grad_level and (multiple or out.dtype.kind in "fc"):

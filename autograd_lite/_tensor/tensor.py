@@ -11,7 +11,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import DTypeLike
 
-from autograd_lite._core import TAPE, BaseTensor, Trace, Value, mode, next_level, snapshot
+from autograd_lite._core import TAPE, BaseTensor, Trace, Value, backward, mode, next_level, snapshot
 from autograd_lite._core.dtypes import is_exact, is_inexact, is_integer, is_number
 from autograd_lite._ops.elementwise import astype, cast, stop_gradient
 from autograd_lite._tensor.context import context
@@ -83,8 +83,21 @@ class Tensor(ArrayMethods):
             return Constant(operand, operand._name)
         return Constant(operand, None) if type(operand) is ndarray else operand
 
+    @staticmethod
+    def _reverse_pass(seeds: Any, keep: Any, retain_graph: bool) -> dict[Any, Value]:
+        deferral = context.deferral
+        return (backward if deferral is None else deferral.backward)(seeds, keep, retain_graph)
+
+    def _settled(self) -> Any:
+        """What a tensor that wraps this one should hold by now."""
+        return self
+
     def _current(self) -> Tensor:
         """The cell to read or write (a recorder has its own), with a stale view refreshed."""
+        if type(data := self._data) is not ndarray and isinstance(data, Tensor):
+            settled = data._settled()
+            if self._data is data:  # or another thread has written meanwhile
+                self._data = settled
         if type(self._data) is ndarray and self._trace is TAPE and context.recorder is not None:
             self = context.recorder.shadow(self)
         if self._trace.finished:
@@ -98,6 +111,8 @@ class Tensor(ArrayMethods):
     def _array(self) -> ndarray:
         """The plain array inside, not a copy."""
         value: Any = self
+        if context.deferral is not None:
+            context.deferral.note_read(self._current()._data)
         while isinstance(value, Tensor):
             value = value._current()
             value = value._trace.lower(value)
@@ -105,7 +120,7 @@ class Tensor(ArrayMethods):
 
     def _refuse_to_drop_gradient(self, conversion: str, instead: str) -> None:
         value: Any = self
-        while isinstance(value, Tensor):
+        while isinstance(value, Tensor) and value._trace.level >= 0:
             value = value._current()
             if value._trace.carries_gradient(value):
                 raise GradientError(
@@ -120,7 +135,7 @@ class Tensor(ArrayMethods):
     def item(self) -> Any:
         """The only element, as a Python number."""
         data = self._data
-        if type(data) is not ndarray or self._view is not None or context.recorder is not None:
+        if type(data) is not ndarray or self._view or context.recorder or context.deferral:
             data = self._array()
         if data.size != 1:
             raise ShapeError(f"item: shape {data.shape} is not one element. Use .numpy().")
@@ -254,6 +269,8 @@ class Tensor(ArrayMethods):
             if value.shape != self.shape:
                 raise ShapeError(f"grad: shape {value.shape} is not its owner's, {self.shape}.")
             value = mutable(cast(value, self.dtype))
+        if context.deferral is not None:
+            context.deferral.note_write(self)
         (self if context.recorder is None else self._current())._grad = value
 
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
@@ -266,6 +283,8 @@ class Tensor(ArrayMethods):
         BaseTensor.backward(self, None if grad is None else as_tensor(grad), retain_graph)
 
     def _add_to_grad(self, g: Value) -> None:
+        if context.deferral is not None:
+            context.deferral.note_write(self)
         earlier = self._grad if context.recorder is None else self.grad
         total = self._grad = wrap(g if earlier is None else earlier._current()._data + g)
         total._mutability = ARRAY
@@ -356,6 +375,18 @@ def wrap(value: Value) -> Tensor:
     return value if value._trace.level >= 0 else TAPE.tensor(snapshot(value))
 
 
+def is_tensor(value: Any) -> bool:
+    """Whether it is a tensor, and not a recorder's stand-in for an array or a float."""
+    return isinstance(value, Tensor) and value._trace.level >= 0
+
+
+def as_setting(value: Any) -> Value:
+    """A number as a Python float, which never widens float32, unless it is kept in a tensor."""
+    if not isinstance(value, Tensor):
+        return float(value)
+    return value if is_tensor(value) or value.ndim else value._trace.item(value)
+
+
 def as_tensor(value: Any) -> Tensor:
     """A tensor as it is, or a copy of anything else."""
     if isinstance(value, Tensor):
@@ -371,7 +402,7 @@ def as_value(value: Any) -> Value:
 
 
 def plain_values(values: Sequence[Value]) -> list[Value] | None:
-    """These tensors' arrays, or None if a view, transform, recorder or observer is involved."""
+    """What these tensors hold, or None if a view, transform, recorder or observer is involved."""
     if context.recorder is not None or mode.observers:
         return None
     arrays = []
@@ -379,7 +410,7 @@ def plain_values(values: Sequence[Value]) -> list[Value] | None:
         if isinstance(x, Tensor):
             if x._trace is not TAPE or x._view is not None:
                 return None
-            x = x._data
+            x = x._data if type(x._data) is ndarray else x._data._settled()
         arrays.append(x)
     return arrays
 

@@ -13,6 +13,7 @@ from autograd_lite._core import Op, Options, Value, mode
 from autograd_lite._ops.elementwise import where
 from autograd_lite._ops.indexing import set_slice, slice_
 from autograd_lite._ops.shapes import diagonal, inverse_permutation, on_diagonal, reshape, transpose
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.mutability import ARRAY, ELEMENT, is_scalar
 from autograd_lite._tensor.ownership import IN_PLACE_SIZE, become
 from autograd_lite.errors import UnsupportedError
@@ -134,6 +135,8 @@ def refresh(view: Any) -> None:
     if known.is_copy():
         view._view = None
         return
+    if context.deferral is not None:
+        context.deferral.note_write(view)
     with mode.setting(no_grad_level=known.no_grad_level):
         become(view, known.read(root) if known.path else root.detach())
     view._view = known._replace(version=version)

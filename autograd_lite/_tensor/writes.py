@@ -8,6 +8,7 @@ import numpy as np
 from autograd_lite._core import TAPE, Value, mode, snapshot
 from autograd_lite._ops.elementwise import astype, overwrite
 from autograd_lite._ops.indexing import Key, set_slice
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.fence import fenced
 from autograd_lite._tensor.mutability import READ_ONLY
 from autograd_lite._tensor.ownership import IN_PLACE_SIZE, become, is_exclusive, set_data
@@ -25,6 +26,8 @@ def write(cell: Any, fresh: Any) -> None:
         )
     if cell._view is not None and not cell._view.is_copy():
         return _write_to_root(cell._view, fresh)
+    if context.deferral is not None and fresh._data is not cell._data:
+        context.deferral.note_write(cell)
     if cell._trace.level < 0:  # it stands for a plain array
         cell._trace.overwrite(cell, fresh)
     elif cell._trace.is_tracking or not _keep_derivatives(cell, fresh):
@@ -70,11 +73,15 @@ def slice_writer(cell: Any) -> Callable[..., Value]:
     ordinary = cell._trace is TAPE and type(cell._data) is np.ndarray and cell._view is None
     if not ordinary or cell._data.size < IN_PLACE_SIZE or mode.observers:
         return set_slice
+    if context.deferral is not None and context.deferral.reads is not None:
+        return set_slice  # the call may have to be taken back
     refuses = cell._mutability is READ_ONLY or (_is_tracked_leaf(cell) and TAPE.is_tracking)
     return set_slice if refuses else _set_slice_in_place
 
 
 def _set_slice_in_place(cell: Any, value: Value, key: Key) -> Value:
+    if context.deferral is not None:
+        context.deferral.flush()  # what is pending may hold the array
     array = value._current()._data if TAPE.owns(value) else value
     if type(array) is np.ndarray and (array is value or TAPE.owns(value)):
         with fenced([cell]):

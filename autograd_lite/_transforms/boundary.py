@@ -20,8 +20,9 @@ from autograd_lite._objects.tree import Structure, field_names, flatten, subtree
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._program.program import Var
 from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import computed
 from autograd_lite._tensor.mutability import mutable
-from autograd_lite._tensor.tensor import Tensor, as_array, duplicate, wrap
+from autograd_lite._tensor.tensor import Tensor, as_array, duplicate, is_tensor, wrap
 from autograd_lite.errors import GradientError, ShapeError, UnsupportedError
 
 Function = Callable[..., Any]
@@ -135,7 +136,7 @@ def is_weak(value: Value) -> bool:
 
 def all_plain(leaves: Iterable[Any]) -> bool:
     """Whether no leaf is a tensor, but for a recorder's, which stand for arrays."""
-    return not any(isinstance(leaf, Tensor) and leaf._trace.level >= 0 for leaf in leaves)
+    return not any(map(is_tensor, leaves))
 
 
 def enter(leaf: Any) -> Value:
@@ -198,7 +199,7 @@ def results_of(name: str, out: Any) -> tuple[list[Value], Structure]:
 
 def carries_gradient(value: Value) -> bool:
     """Whether any level tracks a derivative of `value`."""
-    while isinstance(value, Tensor):
+    while is_tensor(value):
         value = value._current()
         if value._trace.carries_gradient(value):
             return True
@@ -233,7 +234,7 @@ def leave(value: Value, plain: bool) -> Value:
         value = duplicate(value)  # with a node of its own, a result can get its own `.grad`
         if value._node is not None:
             return mutable(value)
-    value = untaped(value)
+    value = computed(untaped(value)) if plain else untaped(value)
     if isinstance(value, Tensor):
         value = snapshot(value)
     elif context.recorder is None:

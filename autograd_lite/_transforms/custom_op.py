@@ -18,6 +18,7 @@ from autograd_lite._core.dtypes import is_inexact
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._ops.indexing import slice_
 from autograd_lite._ops.shapes import concatenate, reshape
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.tensor import Tensor, as_array
 from autograd_lite._transforms.boundary import run
 from autograd_lite._transforms.custom_call import (
@@ -75,7 +76,7 @@ class CustomOp(UserFunctions):
     def _run_forward(self, *operands: Value, call: Invocation) -> tuple[np.ndarray, ...]:
         random_state = np.random.get_state(legacy=False)
         copies = [snapshot(x) for x in operands]
-        with mode.setting(observers=()):
+        with mode.setting(observers=()), context.setting(deferral=None):
             outputs, cache = self.call_forward(copies, call)
         arrays = [self._result(output, "forward's output") for output in outputs]
         memory = np.empty((), object)
@@ -85,7 +86,7 @@ class CustomOp(UserFunctions):
     def _run_backward(self, *values: Value, call: Invocation) -> tuple[np.ndarray, ...]:
         memory, operands, _, upstream = call.split(values)
         upstream, cache = [np.array(g) for g in upstream], copied(memory[()].cache)
-        with mode.setting(observers=()):
+        with mode.setting(observers=()), context.setting(deferral=None):
             gradients = self.call_backward(upstream, cache, operands, call)
         results = []
         for gradient, x, position in zip(gradients, operands, call.positions, strict=False):

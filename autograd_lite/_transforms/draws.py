@@ -2,16 +2,14 @@
 
 import pickle
 from contextlib import AbstractContextManager, nullcontext
-from random import SystemRandom
 from types import CodeType, FunctionType
 from typing import Any
 
-from autograd_lite._objects.reach import names, noting_calls, random_state, reachable
+from autograd_lite._objects.reach import ENTROPY, names, noting_calls, random_state, reachable
 from autograd_lite._objects.source import user_line
 from autograd_lite.errors import TraceError
 
 _MAKERS = frozenset(["default_rng", "Generator", "RandomState", "SeedSequence", "SystemRandom"])
-_ENTROPY = SystemRandom.getrandbits.__code__, SystemRandom.random.__code__  # as NumPy reads it
 
 
 class Draws:
@@ -31,7 +29,7 @@ class Draws:
         return noting_calls(self._note) if self._makes_generators else nullcontext()
 
     def _note(self, code: CodeType) -> None:
-        self._entropy_reads += code in _ENTROPY
+        self._entropy_reads += code in ENTROPY
 
     def allow(self) -> None:
         """Accept the draws so far."""

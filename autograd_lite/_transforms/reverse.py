@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from autograd_lite._core import Op, Options, Reverse, Value, backward, snapshot
+from autograd_lite._core import Op, Options, Reverse, Value, snapshot
 from autograd_lite._core.dtypes import is_complex, is_float
 from autograd_lite._objects.tree import LEAF, flatten, unflatten
 from autograd_lite._tensor.labels import LabelledNode
@@ -84,7 +84,7 @@ class Linearization:
     def pull_back(self, cotangents: Sequence[Value], retain_graph: bool) -> list[Value]:
         """A gradient for each input, given a cotangent (or None) for each output."""
         seeds = [(n, g) for n, g in zip(self.sinks, cotangents, strict=True) if n and g is not None]
-        found = backward(seeds, lambda node: node.op is None, retain_graph)
+        found = Tensor._reverse_pass(seeds, lambda node: node.op is None, retain_graph)
         return [
             n and (found[n] if n in found else np.zeros(n.shape, n.dtype)) for n in self.sources
         ]

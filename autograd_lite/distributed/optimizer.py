@@ -98,7 +98,8 @@ class DistributedOptimizer(Optimizer):
             if world_size() > 1:
                 for bucket in _buckets(params):
                     used |= _average(bucket, shard_rows if weight is None else as_tensor(weight))
-            if context.recorder is None:  # a parameter that no rank used must stay as it is
+            # A parameter that no rank used must stay as it is.
+            if not (context.recorder or context.deferral):
                 for param in [*used]:
                     if not used.pop(param):
                         param.grad = None

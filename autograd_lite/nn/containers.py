@@ -24,6 +24,7 @@ class _NamedLayers(Module):
     has replaced one.
     """
 
+    calls_attributes = True  # by no name that a compiled function's guard could find in the code
     _helpers: frozenset[str] = frozenset()  # the attributes that can be called but are no layers
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -8,11 +8,10 @@ import numpy as np
 from autograd_lite._core import Op, Value
 from autograd_lite._core.dtypes import is_complex
 from autograd_lite._ops.elementwise import astype, cast, maximum, sqrt, where
-from autograd_lite._tensor.tensor import Tensor
+from autograd_lite._tensor.tensor import Tensor, as_setting
 from autograd_lite.errors import UnsupportedError
 from autograd_lite.optim.optimizer import Optimizer, ParamGroup, is_on, state_dtype, update_with
 
-_NUMPY = (np.generic, np.ndarray)  # as settings, these would widen float32 arithmetic
 Values = tuple[Value, ...]
 
 
@@ -125,7 +124,7 @@ class _Fused(Optimizer):
     def updater(self, group: ParamGroup) -> Callable[[Tensor, Tensor], None]:
         op, more, flags = self._op_and_settings(group)
         given, names = (group["lr"], group["weight_decay"], *more), self.state_names(group)
-        settings = [x.item() if isinstance(x, _NUMPY) else x for x in given]
+        settings = [x if type(x) in (float, int) else as_setting(x) for x in given]
         flags["decay"], flags["maximize"] = is_on(settings[1]), bool(group["maximize"])
         names = ("step", *names) if names else ()
 

@@ -9,9 +9,10 @@ import numpy as np
 from autograd_lite._core import Op, Options, Value, backend
 from autograd_lite._ops.elementwise import cast
 from autograd_lite._serialize.state import clear_gradients, copied, restore_tensors
+from autograd_lite._tensor.context import context
 from autograd_lite._tensor.grad_mode import enable_grad, no_grad
-from autograd_lite._tensor.ownership import next_version
-from autograd_lite._tensor.tensor import Tensor, plain_values, wrap
+from autograd_lite._tensor.ownership import next_version, set_data
+from autograd_lite._tensor.tensor import Tensor, is_tensor, plain_values, wrap
 from autograd_lite.errors import CheckpointError, GradientError, UnsupportedError
 
 State = dict[str, Any]
@@ -24,8 +25,8 @@ class ParamGroup(dict[str, Any]):
 
 
 def is_on(setting: Any) -> bool:
-    """Whether a setting may be other than 0. A compiled step can hold it as a tensor."""
-    return isinstance(setting, Tensor) or bool(setting != 0)
+    """Whether a setting may be other than 0, as one that is kept in a tensor always may."""
+    return is_tensor(setting) or bool(setting != 0)
 
 
 def state_dtype(dtype: np.dtype) -> np.dtype:
@@ -42,6 +43,10 @@ def update_with(
     if arrays is None:
         for target, result in zip(targets, op(*operands, **options), strict=True):
             target._write(cast(result, target.dtype))
+    elif (deferral := context.deferral) is not None:
+        for target, result in zip(targets, deferral.apply(op, arrays, options), strict=True):
+            deferral.note_write(target)
+            set_data(target, cast(result, target._data.dtype))
     else:
         small = arrays[0].size < backend.threshold
         results = op.forward(*arrays, **options) if small else op(*arrays, **options)
@@ -121,7 +126,7 @@ class Optimizer:
         group = ParamGroup({**self.defaults, **param_group, "params": list(dict.fromkeys(params))})
         self.check(group)
         self.param_groups.append(group)
-        if self.state_names(group):  # made now, since a compiled step cannot add to a dict
+        if self.state_names(group):  # made now, so that a step changes no Python state
             self.state.update({param: self._fresh_state(param, group) for param in group["params"]})
 
     def _fresh_state(self, param: Tensor, group: ParamGroup) -> State:

@@ -13,6 +13,7 @@ from autograd_lite._core import Value
 from autograd_lite._core.dtypes import is_float
 from autograd_lite._serialize.state import copied
 from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import computed
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import CheckpointError
 from autograd_lite.optim.optimizer import Optimizer, ParamGroup
@@ -22,7 +23,7 @@ _POSITION = ("last_epoch", "base_lrs", "_last_lr")  # the entries of every sched
 
 def _read(scalar: Tensor) -> Value:
     if context.recorder is None:
-        return scalar.item()
+        return computed(scalar._current()._data).item()  # a replay does not need Python for this
     return context.recorder.item(scalar) if is_float(scalar) else scalar.detach()
 
 

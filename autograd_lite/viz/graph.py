@@ -9,8 +9,9 @@ import numpy as np
 from autograd_lite._core import FREED, OUTPUT, TAPE, Op, Value
 from autograd_lite._objects.source import SourceLine
 from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import computed
 from autograd_lite._tensor.labels import Constant, LabelledNode
-from autograd_lite._tensor.tensor import Tensor
+from autograd_lite._tensor.tensor import Tensor, is_tensor
 from autograd_lite._transforms.checkpoint import recomputed
 from autograd_lite.errors import GradientError, LimitError, UnsupportedError
 from autograd_lite.viz.inspection import Statistics
@@ -56,7 +57,7 @@ def _notes(item: Any) -> Any:
 
 
 def _plain(value: Value) -> np.ndarray | None:
-    value = value._data if isinstance(value, Tensor) else value
+    value = computed(value._data if is_tensor(value) else value)
     return value if isinstance(value, np.ndarray) else None
 
 

@@ -20,7 +20,8 @@ def make_step(
 ) -> Callable[[], float]:
     """A function that takes one step and returns the loss. Also the way in for a profiler.
 
-    Options: `inference` computes the loss alone; `distributed` averages gradients over ranks.
+    Options: `inference` computes the loss alone; `distributed` averages gradients over ranks;
+    `keep_python` logs the loss, and skips the update unless it is finite, inside the step.
     For our engine, the result has the attributes `function` (the step itself) and `batch`.
     """
     module, compiled = ENGINES[engine]

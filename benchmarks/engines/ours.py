@@ -28,7 +28,7 @@ nx = SimpleNamespace(
 )
 
 
-def build(workload, compiled, inference=False, distributed=False):
+def build(workload, compiled, inference=False, distributed=False, keep_python=False):
     model = workload.loss
     p = {name: ag.Tensor(array, requires_grad=True) for name, array in workload.parameters.items()}
     batch = [ag.Tensor(array) for array in workload.batch]
@@ -36,11 +36,18 @@ def build(workload, compiled, inference=False, distributed=False):
     if distributed:
         optimizer = ag.distributed.DistributedOptimizer(optimizer)
 
+    losses = []
+
     def train(*batch):
         optimizer.zero_grad()
         loss = model(nx, p, *batch)
         loss.backward()
-        optimizer.step()
+        if not keep_python:
+            optimizer.step()
+        else:
+            losses.append(loss.item())
+            if np.isfinite(loss):
+                optimizer.step()
         return loss
 
     def infer(*batch):

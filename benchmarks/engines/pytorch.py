@@ -42,7 +42,7 @@ class _Model(torch.nn.Module):
         self.weights = torch.nn.ParameterList(parameters)
 
 
-def build(workload, compiled, inference=False, distributed=False):
+def build(workload, compiled, inference=False, distributed=False, keep_python=False):
     # Adam's averages decay into subnormal numbers, which are slow. JAX flushes them by default.
     torch.set_flush_denormal(True)
     loss_function = workload.loss
@@ -60,11 +60,18 @@ def build(workload, compiled, inference=False, distributed=False):
     if compiled:
         model = torch.compile(model, dynamic=False)
 
+    losses = []
+
     def train():
         optimizer.zero_grad()
         loss = model(*batch)
         loss.backward()
-        optimizer.step()
+        if not keep_python:
+            optimizer.step()
+        else:
+            losses.append(loss.item())
+            if torch.isfinite(loss):
+                optimizer.step()
         return loss.item()
 
     def infer():

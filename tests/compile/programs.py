@@ -369,7 +369,7 @@ def check(seed):
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
-        warnings.filterwarnings("error", ".*without compiling")
+        warnings.filterwarnings("error", ".*runs its Python")
         builder = Builder(seed).build()
         expected, got = run(builder, False), run(builder, True)
         nearby = run(builder, False, nudge=True)

@@ -192,9 +192,9 @@ def test_stand_ins_stay_stand_ins(case):
 @over(CASES)
 def test_compiled_against_eager(case):
     function = with_gradients(case)
-    compiled = ag.compile(function)
+    compiled = ag.compile(function, strict=True)
     if case.dynamic:
-        with pytest.raises(TraceError, match="compiled"):
+        with pytest.raises(TraceError, match="reads a value"):
             compiled(*case.inputs())
         return
     for draw in range(2):

@@ -6,6 +6,7 @@ How far rounding may carry a result is measured in NumPy too, by running the pro
 noise of a few units in the last place on every value.
 """
 
+import itertools
 import sys
 import warnings
 from collections import Counter
@@ -152,7 +153,7 @@ def assert_close(what, found, expected, tolerance, scale):
 
 
 class Subject:
-    """The program as we run it. It holds no more than that, as compile walks all that it holds."""
+    """The program as we run it."""
 
     def __init__(self, f, moving, weights):
         self.f, self.moving, self.weights = f, moving, weights
@@ -250,11 +251,23 @@ class Comparison:
             self.values("compile", outputs, values)
 
 
+def deferred(function):
+    """`function`, compiled so that its Python goes on running."""
+    calls = itertools.count()
+    compiled = ag.compile(lambda *inputs: (next(calls), function(*inputs))[1])
+
+    def call(*inputs):
+        with warnings.catch_warnings(action="ignore"):
+            return compiled(*inputs)
+
+    return call
+
+
 def check(seed):
     """Raise unless every mode agrees with NumPy. Each seed compiles in one of three ways."""
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        warnings.filterwarnings("error", ".*without compiling")
+        warnings.filterwarnings("error", ".*runs its Python")
         program = Program(seed)
         run = Comparison(program)
         with varied_schedule(seed), guarded_memory():
@@ -271,6 +284,8 @@ def check(seed):
                     run.compile()
                 else:
                     (run.grad if way == 1 else run.eager)("compiled", ag.compile)
+            if seed % 2 or not program.static:
+                (run.grad if seed % 4 == 1 else run.eager)("deferred", deferred)
 
 
 def main(count, first=0):

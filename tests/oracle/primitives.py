@@ -3,6 +3,7 @@
 import gc
 import importlib
 import pkgutil
+import types
 from contextlib import contextmanager
 from unittest import mock
 
@@ -20,6 +21,12 @@ def every_primitive():
             for module in pkgutil.walk_packages(path, f"{package.name}."):
                 importlib.import_module(module.name)
     return {x for x in gc.get_objects() if type(x) is Op} - {FREED, OUTPUT}
+
+
+def as_ours(function):
+    """The function as if it were the package's, so that `compile` does not observe it."""
+    scope = {"__name__": "autograd_lite"}
+    return types.FunctionType(function.__code__, scope, closure=function.__closure__)
 
 
 @contextmanager
@@ -41,8 +48,8 @@ def unreached():
         return make_plan(program, request)
 
     with (
-        mock.patch.object(KernelBackend, "run", noting_run),
-        mock.patch.object(ag.Tensor, "_apply", staticmethod(noting_apply)),
+        mock.patch.object(KernelBackend, "run", as_ours(noting_run)),
+        mock.patch.object(ag.Tensor, "_apply", staticmethod(as_ours(noting_apply))),
         mock.patch.object(executable, "make_plan", noting_plan),
     ):
         yield left

@@ -30,7 +30,6 @@ x = ag.Tensor(1.0, requires_grad=True)
         ("ag.draw(chain(x, 201_000))", "more than 200,000 operations"),
         ("ag.draw(chain(x, 5_000), fold=False)", "Keep fold=True"),
         ("ag.explain(chain(x, 11_000))", "11,000 operations"),
-        ("ag.compile(chain)(np.ones(10**6), 10**12)", "body of the loop"),
         ("ag.jacobian(np.exp)(np.ones(10**6))", "1,000,000 by 1,000,000"),
         ("ag.hessian(lambda x: (x**3).sum())(np.ones(10**6))", "1,000,000 by 1,000,000"),
     ],

@@ -80,6 +80,7 @@ def test_a_second_derivative_that_would_be_wrong_raises(forward):
         ag.grad(ag.grad(ag.custom_op(forward, lambda g, x: 2 * g * x, "square")))(3.0)
 
 
+@pytest.mark.filterwarnings("ignore:.*runs its Python")
 def test_a_compiled_step_runs_both_functions_on_every_call():
     noisy = ag.custom_op(lambda x: (x * (m := np.random.rand(3)), m), lambda g, m: g * m)
     results = []

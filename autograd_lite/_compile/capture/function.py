@@ -1,39 +1,35 @@
-"""`compile`: record a function once per situation, and replay it as native code."""
+"""`compile`: run a function's operations as native code, and skip its Python where that is safe.
 
-import dataclasses
+A call takes the first of these ways that applies:
+
+1. A `Replay` whose guard holds runs, and no Python does.
+2. The function really runs, with its operations deferred. Now and then that call is observed. If it
+   used only what a guard can check and changed none of it, a replay is recorded.
+3. Where deferring has not paid, the plain function runs.
+"""
+
 import functools
 import os
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, ParamSpec, TypeVar
 
-from autograd_lite._compile.capture.bytecode_names import CodeLog
-from autograd_lite._compile.capture.inputs import Inputs, kind_of
-from autograd_lite._compile.capture.reachable import Reachable
-from autograd_lite._compile.capture.recording import (
-    Kind,
-    NeedsPlainCall,
-    Recording,
-    Source,
-    record,
-    restore_abandoned,
-)
+from autograd_lite._compile.capture.deferral import Deferral
+from autograd_lite._compile.capture.inputs import Inputs
+from autograd_lite._compile.capture.observation import Reason
 from autograd_lite._compile.capture.replay import Replay
 from autograd_lite._compile.capture.script import MISS
-from autograd_lite._compile.capture.side_effects import StateBefore
+from autograd_lite._compile.capture.segments import Segments
+from autograd_lite._compile.capture.trial import Trial
 from autograd_lite._compile.cpu.object_layout import PYTHON_IS_SUPPORTED
 from autograd_lite._compile.runtime.profile import Profile
 from autograd_lite._core import mode
-from autograd_lite._objects.source import SourceLine, user_line
-from autograd_lite._objects.tree import Structure, flatten, is_record, kinds
-from autograd_lite._ops.mathematics import floor_divide, remainder
-from autograd_lite._program.program import Var
-from autograd_lite._program.recorder import Capture
+from autograd_lite._objects.source import definition_line
+from autograd_lite._program.program import Program
 from autograd_lite._tensor.context import context
-from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.boundary import global_name
 from autograd_lite.errors import TraceError, UnsupportedError
 
@@ -41,26 +37,19 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_REPLAYS = 64
-MISSES_BEFORE_WARNING = 8  # recordings in a row before a warning
-_recording = threading.RLock()  # recording swaps values in the user's objects for a moment
+MAX_CHANGES = 2  # recordings that changing Python values may cause, unless replays come between
+CALLS_TO_SETTLE = 16  # so many replays make up for those
+FIRST_AUDIT = 8192  # the call at which a replay is first checked against the Python again
 
 
-def _forget_recordings() -> None:
-    """In a forked child, the threads that were recording are gone."""
-    global _recording
-    _recording = threading.RLock()
-    restore_abandoned()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_recordings)
-
-
-def compile(function: Callable[P, R]) -> "Compiled[P, R]":
+def compile(function: Callable[P, R], *, strict: bool = False) -> "Compiled[P, R]":
     """Run a function, a module or a whole training step as generated native code.
 
-    The result and the effects on tensors are those of the plain function. The first call records
-    and compiles it; so does any later call for which a shape or a Python value has changed.
+    The results and the effects are those of the plain function, whatever it does. It is fastest if
+    it reads no tensor's value and changes no Python object, since later calls then skip its Python.
+
+    Args:
+        strict: Raise `TraceError` at a line that keeps Python running, in place of a warning.
 
     >>> import autograd_lite as ag
     >>> w = ag.Tensor([1.0, 2.0], requires_grad=True)
@@ -73,6 +62,8 @@ def compile(function: Callable[P, R]) -> "Compiled[P, R]":
     ...     return loss
     >>> [step(ag.zeros(2)).item() for _ in range(3)]
     [5.0, 1.25, 0.3125]
+    >>> step.why_slow()
+    []
     """
     if not callable(function):
         raise TypeError(f"compile takes a function or a module, not a {type(function).__name__}")
@@ -80,42 +71,45 @@ def compile(function: Callable[P, R]) -> "Compiled[P, R]":
         raise UnsupportedError(
             "compile needs a 64-bit CPython that is not free-threaded. Call the plain function."
         )
-    return Compiled(function)
+    return Compiled(function, strict)
+
+
+class _Backoff:
+    """Exponential backoff: after each failure in a row, four times as many calls wait."""
+
+    def __init__(self) -> None:
+        self.failures = self._left = 0
+
+    def fail(self) -> None:
+        self._left = 4 ** min(self.failures, 6) - 1
+        self.failures += 1
+
+    def waits(self) -> bool:
+        self._left -= 1
+        return self._left >= 0
 
 
 class Compiled(Generic[P, R]):
     """A compiled function. Other attributes, such as `parameters`, are the original's."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._replays: list[Replay] = []
-        self._name = getattr(function, "__name__", "self")
-        self._inputs = Inputs()
-        self._misses = 0  # recordings in a row that a changed Python value caused
-        self._failures = 0  # recordings in a row that could not be replayed
-        self._backoff = 0  # calls to run plainly before the next try
-        self.recordings = 0
-        """How many times the function has been recorded."""
+        self._function, self._strict = function, strict
+        self._capture = _Capture(function, strict)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if context.recorder is not None or mode.observers or context.key_filters:
+        if context.recorder or context.deferral or mode.observers or context.key_filters:
             return self._function(*args, **kwargs)
-        replays = self._replays
-        for replay in replays:
+        capture = self._capture
+        capture.calls += 1
+        replays = capture.replays
+        for replay in replays if capture.calls < capture.next_audit else ():
             result = replay.run(args, kwargs)
             if result is not MISS:
                 if replay is not replays[0]:
-                    self._replays = [replay, *[other for other in replays if other is not replay]]
-                self._misses = 0
+                    capture.replays = [replay, *[x for x in replays if x is not replay]]
                 return result
-        with _recording:
-            recorded_meanwhile = self._replays is not replays  # by another thread
-            new = None if recorded_meanwhile else self._new_replay(args, kwargs)
-        if recorded_meanwhile:
-            return self(*args, **kwargs)
-        result = MISS if new is None else new.run(args, kwargs)
-        return self._function(*args, **kwargs) if result is MISS else result
+        return capture.run_python(args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -125,134 +119,163 @@ class Compiled(Generic[P, R]):
             raise AttributeError(name)
         return getattr(self._function, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._function, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._function, name)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return global_name(self) or (compile, (self._function,))
+        return global_name(self) or (Compiled, (self._function, self._strict))
+
+    @property
+    def recordings(self) -> int:
+        """How many programs have been compiled for the function."""
+        return self._capture.recordings + len(self._capture.segments.executables)
+
+    def why_slow(self) -> list[str]:
+        """The lines that keep Python running or split the step, each with its fix."""
+        return [str(reason) for reason in self._capture.reasons]
 
     @contextmanager
     def profile(self) -> Iterator[Profile]:
         """Time each kernel during the calls in this block. Call the function once before."""
-        report = Profile([replay.executable for replay in self._replays])
-        with report.measuring():
+        capture = self._capture
+        if not capture.calls:
+            raise RuntimeError("profile: call the compiled function once before profiling it.")
+        report = Profile([*[x.executable for x in capture.replays], *capture.segments.executables])
+        with report.measuring(lambda: capture.calls):
             yield report
 
-    def _new_replay(self, args: Any, kwargs: Any) -> Replay | None:
-        """Record this call, or return None if the plain function has to run."""
-        if self._backoff:
-            self._backoff -= 1
-            return None
-        leaves, arguments = self._take_apart(args, kwargs)
-        if _inside_transform(leaves):
-            return None
-        constants = [leaf for leaf in leaves if kind_of(leaf) is Kind.CONSTANT]
-        roots = [(self._name, self._function)]
-        roots += [("argument", value) for value in (*constants, *kinds(arguments))]
-        surroundings = Reachable(roots)
-        if _inside_transform(surroundings.tensors):
-            return None
+
+class _Capture:
+    """What one function's calls have taught, and the choice of a way for the next."""
+
+    def __init__(self, function: Callable[..., Any], strict: bool) -> None:
+        self._function, self._strict = function, strict
+        self.replays: list[Replay] = []
+        self.segments, self._inputs = Segments(), Inputs()
+        self.reasons: list[Reason] = []
+        self.calls = self.recordings = self._python_calls = 0
+        self.next_audit = FIRST_AUDIT
+        self._observing, self._deferring = _Backoff(), _Backoff()
+        self._changes = self._replayed_before = 0
+        self._distrusted = self._warned = False
+
+    def run_python(self, args: Any, kwargs: Any) -> Any:
+        """Make a call that no replay has taken."""
+        self._python_calls += 1
+        audited = []
+        if self.calls >= self.next_audit:
+            self.next_audit *= 2
+            audited = [replay for replay in self.replays if replay.holds(args, kwargs)]
+        if audited or self._strict or not (self._distrusted or self._observing.waits()):
+            return self._observed(args, kwargs, audited)
+        if self._deferring.waits():
+            return self._function(*args, **kwargs)
+        deferral = Deferral(self.segments)
+        result = deferral.call(self._function, args, kwargs)
+        deferral.flush()
+        if deferral.wasted > deferral.saved and not self.segments.lockstep:
+            self._deferring.fail()
+        else:
+            self._deferring.failures = 0
+        return result
+
+    def _observed(self, args: Any, kwargs: Any, audited: list[Replay]) -> Any:
+        trial, recordings = Trial(self._function, args, kwargs, self._inputs), self.recordings
+        if trial.is_inside_transform():
+            return self._function(*args, **kwargs)
+        changing = self._changing(trial.changes)
+        deferral = Deferral(self.segments, observed=True, tentative=not self._observing.failures)
+        result = trial.run(deferral, self._strict)
+        if changing and not trial.reasons:
+            trial.reasons.append(changing)
         try:
-            with self._inputs.unpinned_on_failure():
-                recording, reachable = self._record(leaves, arguments, roots, surroundings)
-        except NeedsPlainCall as reason:
-            warnings.warn(f"{self._name} runs without compiling, since {reason}.", stacklevel=3)
-            self._backoff = 2**self._failures - 1  # exponential backoff: the reason may pass
-            self._failures += 1
-            return None
-        for source in recording.sources:
-            if source.place:
-                reachable.release(source.place)
-        replay = Replay(recording, reachable)
-        self._replays = [replay, *self._replays[: MAX_REPLAYS - 1]]
-        self._failures = 0
-        self.recordings += 1
+            replayed = MISS if trial.reasons else self._record(trial, audited, recordings)
+            if self._strict and trial.reasons:
+                raise TraceError(trial.reasons[0])
+        except BaseException:
+            deferral.exchange()
+            raise
+        if replayed is not MISS:
+            return replayed
+        deferral.tentative = trial.is_inside_transform()
+        deferral.flush()
+        if trial.reasons:
+            self._give_up(trial.reasons)
+        return result
+
+    def _changing(self, changes: list[Reason]) -> Reason | None:
+        """A value that has caused too many recordings for the replays that they gave."""
+        replayed = self.calls - self._python_calls
+        if not changes or replayed - self._replayed_before >= CALLS_TO_SETTLE:
+            self._changes = 0
+        self._changes += bool(changes)
+        self._replayed_before = replayed
+        return changes[0] if self._changes > MAX_CHANGES else None
+
+    def _record(self, trial: Trial, audited: list[Replay], recordings: int) -> Any:
+        """Add a replay of an observed call. If that can take the call's place, give its result."""
+        with _recording, trial.taken_back() as settle:
+            if self.recordings != recordings:  # another thread has just made one
+                return settle(self.replays[0])
+            if (recording := trial.record()) is None:
+                return MISS
+            program = recording.whole_program()
+            audited = [x for x in audited if str(x.program.inputs) == str(program.inputs)]
+            if audited and not _same_operations(audited[0].program, program):
+                trial.reasons.append(Reason(definition_line(self._function), _UNSEEN))
+                self.replays, self._distrusted = [], True
+                return MISS
+            return settle(audited[0] if audited else self._add(trial.replay(recording)))
+
+    def _add(self, replay: Replay) -> Replay:
+        self.reasons, self.recordings = [], self.recordings + 1
+        if len(self.replays) < MAX_REPLAYS:
+            self._observing.failures = 0
+        else:
+            self.reasons = [Reason(definition_line(self._function), _TOO_MANY)]
+            self._observing.fail()
+        self.replays = [replay, *self.replays[: MAX_REPLAYS - 1]]
         return replay
 
-    def _take_apart(self, args: Any, kwargs: Any) -> tuple[list[Any], Structure]:
-        """The leaves of the arguments, after learning from what has changed since the last call."""
-        leaves, arguments = flatten((args, kwargs), self._inputs.fields)
-        changes = self._inputs.learn(self._replays[0], leaves, arguments) if self._replays else []
-        self._misses += bool(changes)
-        if changes and self._misses == MISSES_BEFORE_WARNING:
+    def _give_up(self, reasons: list[Reason]) -> None:
+        self.reasons = reasons
+        self._observing.fail()
+        lasting = self._observing.failures > 1 or not all(reason.passing for reason in reasons)
+        if lasting and not self._warned:
+            self._warned = True
+            name = getattr(self._function, "__name__", type(self._function).__name__)
             warnings.warn(
-                f"every call is compiled anew, which is slow, since {changes[0]} keeps changing. "
-                "Keep that value in a Tensor.",
-                stacklevel=4,
-            )
-        if any(is_record(type(leaf)) for leaf in leaves):  # it may be one to open by now
-            return flatten((args, kwargs), self._inputs.fields)
-        return leaves, arguments
-
-    def _record(
-        self, leaves: list[Any], arguments: Structure, roots: list[Any], surroundings: Reachable
-    ) -> tuple[Recording, Reachable]:
-        """A recording, and the Python state that it depends on. That state is left as it was."""
-        watch = StateBefore(surroundings)
-        while True:
-            sources = self._inputs.sources(leaves, surroundings)
-            attempt = functools.partial(record, self._function, arguments, list(sources.values()))
-            ran = CodeLog()
-            try:
-                with ran.listening():
-                    recording = attempt()
-            except BaseException as error:
-                watch.undo()
-                if isinstance(error, Exception) and self._inputs.pin(sources):
-                    continue  # perhaps Python had to read a value that was made an input
-                raise
-            recording.flags = watch.flags()
-            watch.refuse_changes(attempt)
-            reachable = Reachable(roots, ran)
-            tests_types = not reachable.user_names.isdisjoint(("isinstance", "type"))
-            disguised = tests_types or _loses_python_types(recording)
-            if not (disguised and self._inputs.pin(sources, declared=False)):
-                break
-        if reachable.refusal:
-            raise reachable.refusal
-        if tests_types:
-            _refuse_disguised_arrays(recording.sources, reachable)
-        unwatched = reachable.places.keys() - surroundings.places.keys()
-        if reachable.uncertain or unwatched:
-            first, watch = recording, StateBefore(reachable)
-            recording = attempt()
-            recording.flags = watch.flags()
-            watch.refuse_changes(attempt)
-            _refuse_differences(first, recording)
-        return recording, reachable
-
-
-def _inside_transform(values: Iterable[Any]) -> bool:
-    return any(isinstance(x, Tensor) and x._current()._trace.level for x in values)
-
-
-def _loses_python_types(recording: Recording) -> bool:
-    """Whether `%`, `//` or a comparison of floats gave a NumPy type, where Python's would not."""
-    return any(
-        (step.op in (remainder, floor_divide) or step.outputs[0].dtype == bool)
-        and all(x.weak if type(x) is Var else type(x) in (int, float) for x in step.operands)
-        for step in recording.program.instructions
-    )
-
-
-def _refuse_disguised_arrays(sources: list[Source], reachable: Reachable) -> None:
-    """An array's stand-in is a tensor, so a test of its type would take the wrong branch."""
-    has_arrays = any(source.kind is Kind.ARRAY and not source.place for source in sources)
-    if has_arrays and not reachable.user_names.isdisjoint(("ndarray", "Tensor")):
-        raise NeedsPlainCall("it may test whether an argument is an array. Pass tensors")
-
-
-def _refuse_differences(first: Recording, second: Recording) -> None:
-    """Raise if two recordings of one call differ, as they do if a clock was read."""
-    for (line, a), (_, b) in zip(_outline(first), _outline(second), strict=True):
-        if a != b:
-            raise TraceError(
-                f"{line or user_line()}\nThis uses a value that differs from call to call, "
-                "such as a clock, an iterator or np.random, which a compiled function cannot "
-                "replay. Pass it in."
+                f"{name} runs its Python on every call, which is right but slower. "
+                f"{reasons[0]}\nThe compiled function's why_slow() lists all such lines.",
+                stacklevel=5,
             )
 
 
-def _outline(recording: Recording) -> Iterator[tuple[SourceLine | None, str]]:
-    """Each line of the program's text, with the user's line that it came from."""
-    results = [r.value for r in recording.results if type(r.value) is not Capture]
-    program = dataclasses.replace(recording.program, outputs=[*recording.writes.values(), *results])
-    origins = [None, *[step.line for step in program.instructions], None]
-    return zip(origins, program.lines(identify=type), strict=True)
+def _same_operations(a: Program, b: Program) -> bool:
+    return a.structural_hash(identify=type) == b.structural_hash(identify=type)
+
+
+_UNSEEN = (
+    "The function's operations changed although nothing that its guard checks did, so earlier "
+    "calls may have been stale. Please report this."
+)
+_TOO_MANY = (
+    f"The function has had more than {MAX_REPLAYS} shapes or settings. Pad its arguments to a few "
+    "sizes."
+)
+_recording = threading.RLock()  # recording swaps values in the user's objects for a moment
+
+
+def _unlock_after_fork() -> None:
+    global _recording
+    _recording = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)

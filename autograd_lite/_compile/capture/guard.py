@@ -1,21 +1,22 @@
 """The guard: the first half of a replay, which checks that a recording holds for this call."""
 
 import collections
-import math
 import types
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.places import ATOMS, Place, same, same_content
+from autograd_lite._compile.capture.error_state import ERROR_STATE, raises_on_errors
+from autograd_lite._compile.capture.places import ATOMS, Place, item_of, same, same_content
 from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._compile.capture.recording import Kind, Recording, Source
 from autograd_lite._compile.capture.script import Script
+from autograd_lite._compile.capture.stand_ins import OPERATORS
 from autograd_lite._compile.runtime import threads
 from autograd_lite._core import TAPE, mode
 from autograd_lite._objects.tree import Structure, is_record
-from autograd_lite._ops.elementwise import divide, power
+from autograd_lite._ops.elementwise import astype, divide, power
 from autograd_lite._program.program import Instruction, Program, Var
 from autograd_lite._program.recorder import Capture
 from autograd_lite._tensor.mutability import ELEMENT, READ_ONLY, is_scalar
@@ -43,6 +44,8 @@ class Guard:
             f"{script.name(mode)}.no_grad_level {'>=' if mode.no_grad_level < 0 else '<'} 0"
         )
         script.miss_if(f"{script.name(threads)}.count != {threads.count}")
+        state, raises = script.call(ERROR_STATE.get, "None"), script.call(raises_on_errors)
+        script.miss_if(f"{state} is not {script.name(ERROR_STATE.get(None))} and {raises}")
         for read in recording.settings:
             self._expect(script.call(read), read())
         self._check_sources()
@@ -63,6 +66,7 @@ class Guard:
             elif source.kind is Kind.TENSOR:
                 self._check_tensor(self._captures[id(source.value)], name)
             else:
+                self.expressions[source] = name
                 self.expressions[source.var] = self._check_array(source, name)
 
     def _unpack(self, expression: str, structure: Structure) -> Iterator[str]:
@@ -155,30 +159,42 @@ class Guard:
         inputs = {source.place.identity for source in self._recording.sources if source.place}
         for live, _, kept in state.containers:
             script.miss_if(f"len({script.name(live)}) != {len(kept)}")
+            if id(live) in state.ordered and len(kept) > isinstance(live, dict):
+                keys = [f"key{i}" for i in range(len(kept))]
+                script.add(f"{', '.join(keys)}, = {script.name(live)}")
+                pairs = zip(keys, map(script.name, kept), strict=True)
+                script.miss_if(" or ".join(f"{key} is not {value}" for key, value in pairs))
         for identity, (place, value) in state.places.items():
             if identity not in inputs:
                 self._expect(self._read(place), value)
-        for place in {place.identity: place for place in state.unset}.values():
+        for place in state.unset.values():
             if not place.attribute:
                 script.miss_if(f"{script.name(place.key)} in {script.name(place.holder)}")
         for live, _, kept in state.contents:
             script.miss_if(f"not {script.call(same_content, script.name(live), script.name(kept))}")
 
     def _check_float_arithmetic(self) -> None:
-        """Python raises for 1 / 0.0 and makes (-1.0) ** 0.5 complex. Native code would not."""
-        program, script = self._recording.program, self._script
-        steps = [step for step in program.instructions if step.outputs[0].weak]
+        """Repeat the comparisons that Python read, and what it would refuse, such as 1 / 0.0."""
+        script, recording = self._script, self._recording
+        steps, known = recording.program.instructions, dict(self.expressions)
         risky = [step.outputs[0] for step in steps if _can_raise_in_python(step)]
-        if risky:
-            floats = [var for var in program.inputs if var.weak]
-            values = [self.expressions[var] for var in floats]
-            part = script.name(Program(floats, steps, risky))
-            script.miss_if(f"not {script.call(_stays_finite, part, *values)}")
+        needed = Program([], steps, [*risky, *recording.conditions])
+        for step in needed.without_dead_code(effects=False).instructions:
+            function = (
+                float if step.op is astype and step.outputs[0].weak else OPERATORS.get(step.op)
+            )
+            if function and all(x in known and not x.ndim for x in step.variables()):
+                values = [known[x] if type(x) is Var else script.name(x) for x in step.operands]
+                known[step.outputs[0]] = script.let(script.call(function, *values))
+        for var in filter(known.__contains__, risky):
+            script.miss_if(f"type({known[var]}) is not float")  # (-1.0) ** 0.5 is complex
+        for var, answer in recording.conditions.items():
+            script.miss_if(f"{'not ' * answer}{known[var]}")
 
     def _expect(self, expression: str, value: Any) -> None:
         script = self._script
         differs = f"{expression} is not {script.name(value)}"
-        if isinstance(value, (*ATOMS, tuple)) and not isinstance(value, bool | None):
+        if issubclass(type(value), (*ATOMS, tuple)) and not isinstance(value, bool | None):
             differs += f" and not {script.call(same, expression, script.name(value))}"
         script.miss_if(differs)
 
@@ -187,6 +203,10 @@ class Guard:
 
     def _read(self, place: Place) -> str:
         name = self._script.name
+        if type(place.holder) is Place:
+            return self._script.call(item_of, self._read(place.holder), *map(str, place.key))
+        if place.attribute and place.key == "__class__":
+            return f"type({name(place.holder)})"
         if isinstance(place.holder, types.CellType):
             return f"{name(place.holder)}.cell_contents"
         if isinstance(place.holder, types.FunctionType):
@@ -195,14 +215,14 @@ class Guard:
             return f"{name(vars(place.holder))}[{name(place.key)}]"
         if place.attribute:
             return f"getattr({name(place.holder)}, {name(place.key)})"
+        if (
+            isinstance(place.holder, dict)
+            and type(place.holder).__getitem__ is not dict.__getitem__
+        ):
+            return self._script.call(dict.__getitem__, name(place.holder), name(place.key))
         return f"{name(place.holder)}[{name(place.key)}]"
 
 
 def _can_raise_in_python(step: Instruction) -> bool:
     divides = step.op is divide and type(step.operands[1]) is Var
-    return divides or step.op is power
-
-
-def _stays_finite(program: Program, *floats: float) -> bool:
-    with np.errstate(all="ignore"):
-        return all(map(math.isfinite, program.run(floats)))
+    return step.outputs[0].weak and (divides or step.op is power)

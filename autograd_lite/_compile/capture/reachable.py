@@ -1,355 +1,392 @@
-"""The Python state that a function can reach: closures, globals, attributes and containers.
+"""The Python state that a call uses: closures, globals, attributes and containers.
 
-An attribute or global counts only if some reachable code mentions its name, so unrelated state on
-the same object, such as a history of losses, may change freely. The walk is made twice. Before a
-recording all code counts, so that whatever the call changes can be undone. After it only the code
-that ran counts, which gives the state that the recording depends on.
+The snapshot grows while the function runs, each time just before an instruction names something
+new. So it has the value from before the call of all that the call could read or change, and nothing
+that only a branch not taken would. Unrelated state on the same object, such as a history of losses,
+may change freely.
 """
 
+import builtins
 import collections
-import contextvars
 import copy
 import enum
-import functools
-import gc
-import importlib.util
-import inspect
-import os
-import random
+import operator
 import sys
 import types
-import weakref
-from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.bytecode_names import CodeLog, mentions
-from autograd_lite._compile.capture.places import ATOMS, MISSING, Place
-from autograd_lite._core import Op
-from autograd_lite._objects.reach import names
-from autograd_lite._objects.source import library, nested
+from autograd_lite._compile.capture import kinds
+from autograd_lite._compile.capture.bytecode import Scope, Use, attribute_names
+from autograd_lite._compile.capture.kinds import OURS
+from autograd_lite._compile.capture.places import ATOMS, MISSING, Place, same, same_content
+from autograd_lite._objects.source import SourceLine, library
 from autograd_lite._tensor.tensor import Tensor
-from autograd_lite.errors import LimitError, TraceError
 
-MAX_PLACES = 200_000
-_OURS = "autograd_lite"
-_INERT = (*ATOMS, Op, np.ufunc, type(np.sum), types.GenericAlias, types.UnionType)
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-_DESCRIPTORS = (property, staticmethod, classmethod, functools.cached_property)
-_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "globals"}
-_LRU_CACHE = type(functools.cache(len))
-_UNREPEATABLE = {"random", "open", "input", "next", "default_rng"}
-_PURE = {"builtins", "numpy", "scipy", _OURS, "math", "cmath", "operator", "_operator", "abc"}
-_PURE |= {"functools", "_functools", "itertools", "collections", "typing", "types", "contextlib"}
+MAX_ITEMS, MAX_PLACES = 10_000, 100_000  # beyond these, checking costs more than Python does
+MAX_COPIED_BYTES = 2**16  # a larger array is an input of the program, or else keeps Python running
+_GENERATE_METHODS = "dataclasses", "reprlib", "typing", "enum"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Namespace:
-    """The attributes of a module, class or object, and those of them that are followed so far."""
+    """The attributes of a module, class or object that are not followed yet."""
 
     owner: Any
     values: Mapping[str, Any]
     path: str
-    whole: bool = False  # code that is not followed reads them
-    followed: set[str] = field(default_factory=set)
 
 
 class Reachable:
-    """A snapshot of all that some roots reach, through any code or only through that which `ran`.
+    """A snapshot of what the code so far can reach from some roots. `line` is where it stands.
 
     Attributes:
         places: Each mutable place, with its value.
-        containers: Each dict, list and namespace, with its path and a copy.
-        contents: Arrays, sets and the like, with their paths and copies.
-        unset: Globals that the code mentions but that do not exist, such as built-in names.
-        generators: Random generators and iterators, with their paths.
-        user_names: Every name that the user's code mentions.
+        lines: Where each place or container was first used.
+        containers: Each dict, list, set and namespace, with its path and its keys or items.
+        ordered: The dicts and sets among them, whose order matters.
+        contents: Small arrays and the like, with their paths and copies.
+        large: By id, the larger arrays, with their paths and lines.
+        unset: Globals that the code names but that do not exist, such as built-in names.
         references: By id, in how many ways each value is reached.
-        uncertain: The code may depend on something that is not in the snapshot, such as a clock.
-        refusal: Why the snapshot is incomplete, if it is.
+        unknown: What was used although its state cannot be checked: the line, path and kind.
+        type_test: A line that tests a type and does not branch on the answer.
     """
 
-    def __init__(self, roots: Iterable[tuple[str, Any]], ran: CodeLog | None = None) -> None:
+    def __init__(self, roots: Iterable[tuple[str, Any]], line: SourceLine) -> None:
         self.places: dict[Any, tuple[Place, Any]] = {}
-        self.containers: list[tuple[Any, str, Any]] = []
+        self.lines: dict[Any, SourceLine] = {}
+        self.containers: list[tuple[Any, str, list[Any]]] = []
+        self.ordered: set[int] = set()
         self.contents: list[tuple[Any, str, Any]] = []
-        self.unset: list[Place] = []
-        self.generators: list[tuple[Any, str]] = []
+        self.large: dict[int, tuple[str, SourceLine]] = {}
+        self.unset: dict[Any, Place] = {}
         self.tensors: list[Tensor] = []
-        self.user_names: set[str] = set()
         self.references: collections.Counter[int] = collections.Counter()
-        self.uncertain = False
-        self.refusal: Exception | None = None
-        self._ran = ran
-        self._attributes: set[str] = set()  # that the user's code reads or writes
-        self._methods: set[str] = set()  # that it calls
+        self.unknown: list[tuple[SourceLine, str, str]] = []
+        self.type_test: SourceLine | None = None
+        self.seen: dict[int, Any] = {}
+        self.line = line
+        self._named: dict[Scope, set[str]] = {scope: set() for scope in Scope}
         self._library_names: set[str] = set()
-        self._namespaces: list[_Namespace] = []
+        self._entered: set[int] = set()
+        self._followed: set[Any] = set()
+        self._hazards: set[str] = set()
+        self._functions: dict[int, list[types.FunctionType]] = {}  # not entered yet, by their code
+        self._cells: dict[str, list[types.CellType]] = {}  # not used yet
+        self._waiting: dict[str, list[_Namespace]] = {}  # by each name not followed yet
+        self._modules: list[types.ModuleType] = []  # that the code passes around
         self._queue = collections.deque(roots)
         self._walk()
 
     def release(self, place: Place) -> None:
         """This place is read on every call now, so it no longer pins its value."""
-        if place.identity in self.places:
-            _, value = self.places[place.identity]
-            self.references[id(value)] -= 1
-            if not self.references[id(value)]:
-                self.contents = [item for item in self.contents if item[0] is not value]
+        _, value = self.places[place.identity]
+        self.references[id(value)] -= 1
+        if not self.references[id(value)]:
+            self.contents = [item for item in self.contents if item[0] is not value]
+
+    def changes(self) -> Iterator[tuple[Any, str]]:
+        """The key in `lines`, and the path, of what is no longer as it was."""
+        for identity, (place, value) in self.places.items():
+            if (now := place.get()) is not value and not same(now, value):
+                yield identity, place.path
+        yield from ((key, x.path) for key, x in self.unset.items() if x.get() is not MISSING)
+        for live, path, kept in self.containers:
+            moved = id(live) in self.ordered and any(map(operator.is_not, live, kept))
+            if len(live) != len(kept) or moved:
+                yield id(live), path
+        yield from ((id(x), path) for x, path, kept in self.contents if not same_content(x, kept))
+
+    # What the code does
+
+    def enter(self, code: types.CodeType, is_ours: bool = False) -> None:
+        """A function with this code starts: the user's, or one of this package's."""
+        self._entered.add(id(code))
+        for function in self._functions.pop(id(code), ()):
+            self._open_function(function)
+        if is_ours:
+            new = attribute_names(code) - self._library_names
+            self._library_names |= new
+            self._scan(new)
+        self._walk()
+
+    def use(self, use: Use, scope: dict[str, Any]) -> None:
+        """The user's code, whose globals are `scope`, is about to run this instruction."""
+        if use.scope is Scope.GLOBAL:
+            self._global(use, scope)
+        elif use.scope is Scope.IMPORT:
+            self._import(use.name, scope.get("__package__"))
+        elif use.scope is not None:
+            self._name(use.scope, use.name)
+        self._walk()
+
+    def _global(self, use: Use, scope: dict[str, Any]) -> None:
+        """Follow `np.linalg.norm` through its modules, whose other attributes do not matter."""
+        name, path, chain = use.name, use.name, list(use.chain)
+        if (value := self._keep(scope, name, path, follow=False)) is MISSING:
+            scope, value = {}, getattr(builtins, name, None)
+        while chain and type(value) is types.ModuleType:
+            module, name = value, chain.pop(0)
+            scope, path = vars(module), f"{path}.{name}"
+            if library(module):
+                hasattr(module, name)  # which loads a lazy one
+            if (value := self._keep(scope, name, path, follow=False)) is MISSING:
+                self._refuse(path, "an attribute that its module computes")
+        if use.branches and kinds.is_type_test(value):  # a recording cannot take the other branch
+            if kinds.is_reflective(value):
+                self._name(Scope.ANY, "")
+        elif scope:
+            self._keep(scope, name, path)
+        else:
+            self._follow(path, value)
+        for name in chain:
+            self._name(Scope.ATTRIBUTE, name)
+
+    def _import(self, name: str, package: str | None) -> None:
+        candidates = [name, name.partition(".")[0], f"{package}.{name}".rstrip(".")]
+        self._follow(name, *[sys.modules[name] for name in candidates if name in sys.modules])
+        if sys.modules.keys().isdisjoint(candidates[::2]):
+            self._refuse(name, "a module that was not loaded yet")
+
+    def _name(self, scope: Scope, name: str) -> None:
+        if name in self._named[scope]:
+            return
+        self._named[scope].add(name)
+        if scope is Scope.CELL:
+            for cell in self._cells.pop(name, ()):
+                self._keep(cell, "cell_contents", name, attribute=True)
+            return
+        if name in ("__dict__", "__getattribute__"):
+            self._name(Scope.ANY, "")
+        if name == "__class__":
+            self.type_test = self.type_test or self.line
+        if name in self._hazards:
+            self._refuse(f".{name}", "a method that uses a file")
+        self._scan(list(self._waiting) if scope is Scope.ANY else [name])
+        for module in self._modules:
+            self._scan_module(module)
+
+    # The walk
 
     def _walk(self) -> None:
-        seen: dict[int, Any] = {}
         while self._queue:
-            while self._queue:
-                path, value = self._queue.popleft()
-                self.references[id(value)] += 1
-                if id(value) not in seen:
-                    seen[id(value)] = value
-                    self._visit(value, path)
-            for namespace in self._namespaces:  # more names may have been mentioned by now
-                self._scan(namespace)
+            path, value = self._queue.popleft()
+            self.references[id(value)] += 1
+            if id(value) not in self.seen:
+                self.seen[id(value)] = value
+                self._visit(value, path)
 
     def _follow(self, path: str, *values: Any) -> None:
-        self._queue += [(path, value) for value in values]
+        self._queue += [(path, value) for value in values if value is not MISSING]
 
-    def _keep(self, holder: Any, key: Any, path: str, attribute: bool = False) -> None:
+    def _refuse(self, path: str, kind: str) -> None:
+        self.unknown.append((self.line, path, kind))
+
+    def _keep(
+        self, holder: Any, key: Any, path: str, attribute: bool = False, follow: bool = True
+    ) -> Any:
         place = Place(holder, key, attribute, path)
-        if place.identity in self.places:
-            return
-        value = place.get()
-        if value is MISSING:
-            self.unset.append(place)
-        else:
-            self.places[place.identity] = place, value
+        value, identity = place.get(), place.identity
+        if follow and identity not in self._followed:
+            self._followed.add(identity)
             self._follow(path, value)
-
-    # One value
+        if identity in self.lines:
+            return value
+        self.lines[identity] = self.line
+        if value is MISSING:
+            self.unset[identity] = place
+        elif type(value) is tuple and 0 < len(value) <= 4 and {*map(type, value)} == {float}:
+            for i in range(len(value)):  # such as Adam's betas, which may each become an input
+                self._keep(place, (i, len(value)), f"{path}[{i}]")
+        else:
+            self.places[identity] = place, value
+        return value
 
     def _visit(self, value: Any, path: str) -> None:
-        if isinstance(value, weakref.ProxyTypes):
-            self._follow(path, value.__repr__.__self__)
-        elif isinstance(value, Tensor):
+        kind = type(value)
+        for hazardous, methods in kinds.IMPURE_METHODS.items():
+            if issubclass(kind, hazardous):
+                self._hazards |= methods
+                if used := methods & (self._named[Scope.ATTRIBUTE] | self._named[Scope.METHOD]):
+                    self._refuse(f"{path}.{min(used)}", "a method that uses a file")
+        if issubclass(kind, Tensor):
             self.tensors.append(value)
             self._follow(path, value._view and value._view.root)
-            if hasattr(value, "__dict__"):  # the user's own subclass
+            if library(kind) is None:  # the user's own subclass
                 self._object(value, path)
-        elif isinstance(value, enum.Enum):
-            self._follow(path, type(value))
-        elif isinstance(value, _INERT):
-            pass
-        elif isinstance(value, _GENERATORS):
-            self.generators.append((value, path))
-        elif isinstance(value, np.ndarray | set | bytearray):
-            self.contents.append((value, path, copy.copy(value)))
-        elif isinstance(value, types.FunctionType):
-            self._function(value)
-        elif isinstance(value, types.ModuleType):
-            self._module(value)
-        elif isinstance(value, type):
+        elif issubclass(kind, enum.Enum):
+            self._follow(path, kind, value._value_)
+        elif issubclass(kind, kinds.INERT):
+            self._follow(path, *value if kind is frozenset else ())
+        elif kind in (np.ndarray, bytearray) and not np.asarray(value).dtype.hasobject:
+            self._array(value, path)
+        elif issubclass(kind, types.ModuleType):
+            self._modules.append(value)
+            self._scan_module(value)
+        elif issubclass(kind, type):
             self._class(value)
-        elif type(value) is _LRU_CACHE and inspect.isfunction(value.__wrapped__):
-            self._function(value.__wrapped__, cached=True)
-        elif (parts := _wrapped_parts(value)) is not None:
+        elif kind is types.FunctionType and library(value) is None:
+            self._function(value)
+        elif kind is types.FunctionType or kinds.is_native_function(value):
+            self._library_value(value, path)
+        elif (parts := kinds.wrapped_parts(value)) is not None:
             self._follow(path, *parts)
-        else:
+        elif kinds.is_transparent(kind):
             self._object(value, path)
+        else:
+            self._refuse(path, f"a {kind.__name__}")
 
-    def _function(self, function: types.FunctionType, cached: bool = False) -> None:
-        """If it is `cached`, its result may have been used although it did not run."""
-        ran = None if cached else self._ran
-        code, name, owner = function.__code__, function.__name__, library(function)
-        if owner is None and vars(function).keys() - {"__wrapped__"}:
-            self._open(function, name)
-        if ran is not None and code not in ran:
-            return
-        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._keep(cell, "cell_contents", variable, attribute=True)
-        if function is os.getenv:
-            self._follow("os.environ", os.environ)
-        if owner is not None:
-            self._library_names.update(names(code))
-            self.uncertain |= owner not in _PURE and not hasattr(function, "__wrapped__")
-            return
+    def _array(self, value: Any, path: str) -> None:
+        self.lines[id(value)] = self.line
+        if np.asarray(value).nbytes > MAX_COPIED_BYTES:
+            self.large[id(value)] = path, self.line
+        else:
+            self.contents.append((value, path, copy.copy(value)))
+
+    def _function(self, function: types.FunctionType) -> None:
+        if vars(function).keys() - {"__wrapped__"}:
+            self._open(function, function.__name__)
+        if id(function.__code__) in self._entered:
+            self._open_function(function)
+        else:
+            self._functions.setdefault(id(function.__code__), []).append(function)
+
+    def _open_function(self, function: types.FunctionType) -> None:
+        code, name = function.__code__, function.__name__
         self._keep(function, "__code__", name, attribute=True)  # a notebook's autoreload swaps it
         self._follow(name, function.__defaults__, function.__kwdefaults__)
-        for part in nested(code):
-            if ran is None or part in ran:
-                self._user_code(part, function.__globals__)
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if variable in self._named[Scope.CELL] or variable == "__class__":
+                self._keep(cell, "cell_contents", variable, attribute=True)
+            else:
+                self._cells.setdefault(variable, []).append(cell)
 
-    def _user_code(self, code: types.CodeType, scope: dict[str, Any]) -> None:
-        found = mentions(code)
-        self.user_names.update(code.co_names, found.globals)
-        self._attributes |= found.attributes
-        self._methods |= found.methods
-        self.uncertain |= not _UNREPEATABLE.isdisjoint(code.co_names)
-        for name in (
-            scope.keys() - {"__builtins__"} if "globals" in found.globals else found.globals
-        ):
-            self._keep(scope, name, name)
-        for name in found.imports:
-            self._follow(name, *_imported(name, scope.get("__package__")))
-
-    def _module(self, module: types.ModuleType) -> None:
-        self.uncertain |= library(module) not in _PURE
-        if library(module) is None or module.__name__ == "os":  # for os.environ
-            self._namespaces.append(_Namespace(module, vars(module), module.__name__))
+    def _library_value(self, value: Any, path: str) -> None:
+        if not kinds.is_pure(value):
+            self._refuse(path, "a class" if isinstance(value, type) else "a function")
+            return
+        if kinds.is_reflective(value):
+            self._name(Scope.ANY, "")
+        if kinds.is_type_test(value):
+            self.type_test = self.type_test or self.line
+        for cell in getattr(value, "__closure__", None) or ():  # it may wrap the user's function
+            self._follow(path, Place(cell, "cell_contents", True, path).get())
 
     def _class(self, kind: type) -> None:
-        self._follow(kind.__name__, *kind.__bases__)
-        if library(kind) is None:
+        if kinds.is_users_class(kind):
             self._open(kind, kind.__name__)
-        elif library(kind) == _OURS:
-            self._namespaces.append(_Namespace(kind, vars(kind), kind.__name__))
+            self._follow(kind.__name__, *[type(kind)] * kinds.is_users_class(type(kind)))
+        elif library(kind) == OURS and kinds.is_pure(kind) and kind not in Tensor.__mro__:
+            self._watch(_Namespace(kind, vars(kind), kind.__name__))
         else:
-            self.uncertain |= library(kind) not in _PURE
-
-    def _open(self, owner: Any, path: str, whole: bool = False) -> None:
-        """Follow the attributes in `vars(owner)`, and notice if one is added."""
-        self.containers.append((vars(owner), path, dict(vars(owner))))
-        self._namespaces.append(_Namespace(owner, vars(owner), path, whole))
+            if kind not in kinds.CONTAINERS:
+                self._library_value(kind, kind.__name__)
+            return
+        self._follow(kind.__name__, *kind.__bases__)
 
     def _object(self, value: Any, path: str) -> None:
         kind = type(value)
-        self._follow(path, kind)
-        has_dict = isinstance(getattr(value, "__dict__", None), dict)
-        if isinstance(value, tuple | dict | list | collections.deque):
+        self._follow(
+            path, kind, isinstance(value, collections.defaultdict) and value.default_factory
+        )
+        if issubclass(kind, tuple | dict | list | set | collections.deque):
             self._container(value, path)
-        elif isinstance(value, Iterator) and not hasattr(value, "write"):
-            self.generators.append((value, path))
-        elif not (has_dict or hasattr(kind, "__slots__") or callable(value)):
-            self._opaque(value, path)
-        if has_dict:
-            self._open(value, path, whole=_is_library_collection(value))
-        if slots := _slots(kind):
-            self._namespaces.append(_Namespace(value, slots, path))
+        if kind.__dictoffset__:
+            self._open(value, path)
+            self._keep(value, "__class__", path, attribute=True, follow=False)
+        if slots := kinds.slots(kind):
+            self._watch(_Namespace(value, slots, path))
 
     def _container(self, value: Any, path: str) -> None:
-        if len(self.places) + len(value) > MAX_PLACES:
-            self.refusal = LimitError(
-                f"the function reaches more than {MAX_PLACES:,} Python values (some are in {path})"
-                ", too many to check on every call. Keep data in an array or a Tensor."
-            )
-        elif isinstance(value, tuple):
-            self._queue += [(f"{path}[{i}]", item) for i, item in enumerate(value)]
-        elif isinstance(value, dict):
-            self.containers.append((value, path, dict(value)))
-            for key in value:
+        plain = next(kind for kind in type(value).__mro__ if kind in kinds.CONTAINERS)
+        if plain.__len__(value) > MAX_ITEMS or len(self.places) > MAX_PLACES:  # type: ignore[attr-defined]
+            self._refuse(path, "a container with too many items")
+            return
+        items = list(plain.__iter__(value))  # type: ignore[attr-defined]
+        if plain is tuple:
+            self._queue += [(f"{path}[{i}]", item) for i, item in enumerate(items)]
+            return
+        self.lines[id(value)] = self.line
+        self.containers.append((value, path, items))
+        if issubclass(plain, dict | set):
+            self._follow(f"a key of {path}", *items)
+            self.ordered |= set() if kinds.is_ours(type(value)) else {id(value)}
+        if plain is not set:
+            for key in items if issubclass(plain, dict) else range(len(items)):
                 self._keep(value, key, f"{path}[{repr(key) if isinstance(key, ATOMS) else '...'}]")
-        else:
-            self.containers.append((value, path, list(value)))
-            for i in range(len(value)):
-                self._keep(value, i, f"{path}[{i}]")
-
-    def _opaque(self, value: Any, path: str) -> None:
-        """Something written in C, with no attributes to look at."""
-        if _is_buffer(value):
-            self.contents.append((value, path, copy.copy(value)))
-        elif library(type(value)) is not None and not isinstance(value, contextvars.ContextVar):
-            self.uncertain |= not isinstance(value, types.CodeType)
-        else:
-            self.refusal = TraceError(
-                f"a compiled function cannot follow {path}, a {type(value).__name__}. "
-                "Pass what it holds as an argument, or keep that in a Tensor."
-            )
 
     # Attributes
 
-    def _scan(self, namespace: _Namespace) -> None:
+    def _open(self, owner: Any, path: str) -> None:
+        """Follow the attributes in `vars(owner)` that get used, and notice if one is added."""
+        values = vars(owner)
+        self.lines[id(values)] = self.line
+        self.containers.append((values, path, list(values)))
+        self._watch(_Namespace(owner, values, path))
+
+    def _watch(self, namespace: _Namespace) -> None:
+        whole = kinds.is_library_collection(namespace.owner)
+        for name in list(namespace.values):
+            if not self._try_attribute(namespace, name, whole):
+                self._waiting.setdefault(name, []).append(namespace)
+
+    def _scan(self, new: Iterable[str]) -> None:
+        for name in self._waiting.keys() & new:
+            self._waiting[name] = [
+                x for x in self._waiting[name] if not self._try_attribute(x, name)
+            ]
+
+    def _try_attribute(self, namespace: _Namespace, name: str, whole: bool = False) -> bool:
         owner, values = namespace.owner, namespace.values
-        for name, value in list(values.items()):
-            if name in namespace.followed or not self._may_be_used(namespace, name, value):
-                continue
-            namespace.followed.add(name)
-            path = f"{namespace.path}.{name}"
-            if isinstance(owner, type) and library(owner) and name != "forward":
-                self._follow(path, value)  # of our own methods, only `forward` gets replaced
-            elif isinstance(values, dict) and values is getattr(owner, "__dict__", None):
-                self._keep(values, name, path)
-            else:
-                self._keep(owner, name, path, attribute=True)
+        value, path = values.get(name), f"{namespace.path}.{name}"
+        if not (whole or self._may_be_used(owner, name, value)):
+            return False
+        is_class, named = isinstance(owner, type), self._is_named(name)
+        if is_class and library(owner) and not named and name != "forward":
+            self._follow(path, value)  # of our own methods, only `forward` gets replaced
+        elif type(values) is dict and values is getattr(owner, "__dict__", None):
+            self._keep(values, name, path)
+        else:
+            self._keep(owner, name, path, attribute=True)
+        return True
 
-    def _may_be_used(self, namespace: _Namespace, name: str, value: Any) -> bool:
-        owner = namespace.owner
-        if namespace.whole or name in self._attributes:
+    def _is_named(self, name: str) -> bool:
+        return name in self._named[Scope.ATTRIBUTE] or name in self._named[Scope.METHOD]
+
+    def _may_be_used(self, owner: Any, name: str, value: Any) -> bool:
+        is_class = isinstance(owner, type)
+        if name in self._named[Scope.ATTRIBUTE]:
             return True
-        if name in self._methods and not isinstance(value, (*ATOMS, list, dict, np.ndarray)):
+        if self._is_named(name) and not issubclass(type(value), (*ATOMS, list, dict, np.ndarray)):
             return True  # so `optimizer.step()` says nothing about a counter `self.step`
-        if name.startswith("__"):
-            return isinstance(owner, type) and self._may_run_unnamed(name, value)
-        if not self.user_names.isdisjoint(_REFLECTION):
-            is_module = isinstance(owner, types.ModuleType)
-            if not is_module or not (library(owner) or isinstance(value, types.ModuleType)):
-                return True
-        if isinstance(owner, type):
-            return name in self._library_names and (_is_ours(owner) or callable(value))
-        return _is_ours(type(owner)) and (name in self._library_names or _holds_state(value))
+        if name.startswith("__"):  # Python calls these by itself
+            generated = type(value) is types.FunctionType and library(value) in _GENERATE_METHODS
+            return is_class and not library(owner) and callable(value) and not generated
+        if self._named[Scope.ANY] and not (is_class and (library(owner) or name == "_abc_impl")):
+            return True
+        if is_class:
+            return name in self._library_names and (kinds.is_ours(owner) or callable(value))
+        if not kinds.is_ours(type(owner)):
+            return False
+        is_layer = callable(value) and hasattr(type(owner), "calls_attributes")
+        return name in self._library_names or is_layer or kinds.holds_state(value)
 
-    def _may_run_unnamed(self, name: str, method: Any) -> bool:
-        """Whether Python may call this special method for the function."""
-        if self._ran is None:  # a constructor mentions every attribute, and seldom runs
-            return callable(method) and name not in ("__init__", "__repr__", "__getstate__")
-        if isinstance(method, types.FunctionType):
-            return method.__code__ in self._ran
-        return callable(method)
-
-
-def _wrapped_parts(value: Any) -> Sequence[Any] | None:
-    """What a mere wrapper holds, or None if `value` is something else."""
-    if isinstance(value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
-        return value.__self__, getattr(value, "__func__", None)
-    if isinstance(value, functools.partial | functools.partialmethod):
-        return value.func, value.args, value.keywords
-    if isinstance(value, _DESCRIPTORS):
-        return [getattr(value, part, None) for part in ("fget", "fset", "__func__", "func")]
-    if isinstance(value, types.MappingProxyType | MappingView):
-        return gc.get_referents(value)
-    if isinstance(value, weakref.ref):
-        return [value()]
-    if library(type(value)) == _OURS and hasattr(value, "__wrapped__"):
-        return [value.__wrapped__]
-    return None
-
-
-def _imported(name: str, package: str | None) -> list[Any]:
-    """The modules that an import statement of this name may give, if they are loaded."""
-    modules = [name, name.partition(".")[0]]
-    if package:
-        modules.append(importlib.util.resolve_name(f".{name}", package))
-    return [sys.modules[name] for name in modules if name in sys.modules]
-
-
-def _slots(kind: type) -> dict[str, Any]:
-    return {
-        name: member
-        for base in kind.__mro__
-        if hasattr(base, "__slots__")
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType)
-    }
-
-
-def _is_buffer(value: Any) -> bool:
-    try:
-        memoryview(value)
-    except TypeError:
-        return False
-    return True
-
-
-def _is_library_collection(value: Any) -> bool:
-    """Whether it is like a `ChainMap` or a `UserDict`, whose items are in its attributes."""
-    is_collection = isinstance(value, Mapping | Sequence)
-    bases = {library(base) for base in type(value).__mro__ if "__init__" in vars(base)}
-    return is_collection and bool(bases - {None, _OURS, "builtins", "weakref"})
-
-
-def _is_ours(kind: type) -> bool:
-    return any(library(base) == _OURS for base in kind.__mro__)
-
-
-def _holds_state(value: Any) -> bool:
-    """Whether a module's `parameters()` or an optimizer could find something in this attribute."""
-    if isinstance(value, list | tuple | dict):
-        return any(map(_holds_state, value.values() if isinstance(value, dict) else value[:8]))
-    return _is_ours(type(value))
+    def _scan_module(self, module: types.ModuleType) -> None:
+        wanted = self._named[Scope.ATTRIBUTE] | self._named[Scope.METHOD]
+        if library(module):
+            if not kinds.is_pure_module(module.__name__) and id(module) not in self.lines:
+                self.lines[id(module)] = self.line
+                self._refuse(module.__name__, "a module")
+            if "random" in wanted:
+                hasattr(module, "random")  # NumPy loads it on first use
+        elif "__getattr__" in vars(module):
+            self._refuse(module.__name__, "a module that computes its attributes")
+        elif self._named[Scope.ANY]:
+            values = vars(module).items()
+            wanted |= {k for k, x in values if k[:2] != "__" and type(x) is not types.ModuleType}
+        for name in wanted & vars(module).keys():
+            self._keep(vars(module), name, f"{module.__name__}.{name}")

@@ -10,43 +10,42 @@ from typing import Any
 
 import numpy as np
 
+from autograd_lite._compile.capture.deferral import is_collective
 from autograd_lite._compile.capture.guard import Guard
 from autograd_lite._compile.capture.reachable import Reachable
-from autograd_lite._compile.capture.recording import Kind, Recording, Result
-from autograd_lite._compile.capture.script import Script
+from autograd_lite._compile.capture.recording import Kind, Recording, Result, Source
+from autograd_lite._compile.capture.script import MISS, Script
 from autograd_lite._compile.capture.tracked import CompiledBackward
 from autograd_lite._compile.runtime import buffer_pool
 from autograd_lite._compile.runtime.executable import Executable, canonical, fitted
-from autograd_lite._core import FREED, TAPE, BaseTensor
+from autograd_lite._core import FREED, TAPE, BaseTensor, mode, next_level
 from autograd_lite._objects.tree import unflatten
 from autograd_lite._program.program import Program, Var
 from autograd_lite._program.recorder import Capture
+from autograd_lite._tensor.deferred import Deferred, computed
 from autograd_lite._tensor.labels import LabelledNode
 from autograd_lite._tensor.mutability import mutable
 from autograd_lite._tensor.ownership import UNSHARED, next_version, references
 from autograd_lite._tensor.tensor import Tensor
+from autograd_lite._tensor.views import ViewLink
 
 _MOST_REPAIRS = 8  # another thread may take an array between its repair and the run
 
 
 class Replay:
-    """`run(args, kwargs)` gives the function's result, or `MISS`.
-
-    Attributes:
-        constants: By position, the leaves of the arguments that must stay the same.
-    """
+    """`run(args, kwargs)` gives the function's result, or `MISS`."""
 
     def __init__(self, recording: Recording, reachable: Reachable) -> None:
         script = Script()
         guard = Guard(script, recording, reachable)
+        self._guard = functools.cache(script.function())
         self.executable = _Call(script, recording, guard.expressions).write()
-        self.run = script.function()
-        self.reachable, self.arguments = reachable, recording.arguments
-        self.constants = {
-            i: source.value
-            for i, source in enumerate(recording.sources)
-            if source.kind is Kind.CONSTANT
-        }
+        self.run = script.function()()
+        self.program = recording.whole_program()
+
+    def holds(self, args: Any, kwargs: Any) -> bool:
+        """Whether the guard passes. Nothing runs, so dtypes are not checked."""
+        return self._guard()(args, kwargs) is not MISS
 
 
 class _Call:
@@ -60,26 +59,27 @@ class _Call:
         self._arrays = [expressions[var] for var in inputs]  # per slot of the executable
         self._owners = {self._slots[c.var]: expressions[c] for c in recording.captures}
         self._afterwards: list[str] = []  # statements for when the native call has succeeded
+        self._views: list[str] = []  # and those for when the results have joined the graph
+        self._results: dict[int, str] = {}
 
     def write(self) -> Executable:
         script, recording = self._script, self._recording
         for capture, grad in recording.grads.items():
             self._set_gradient(capture, grad)
         gradients = range(len(recording.writes), len(self._outputs))
-        distinct = {id(result): result for result in recording.results}
-        results = {key: self._result(result) for key, result in distinct.items()}
+        results = [*map(self._result, recording.results)]
         if recording.reverse is not None:
-            self._track(recording.reverse, [results[id(result)] for result in recording.tracked])
+            self._track(recording.reverse, [*map(self._result, recording.tracked)])
 
         program = Program(recording.program.inputs, recording.program.instructions, self._outputs)
         replaces = {i: self._slots[capture.var] for i, capture in enumerate(recording.writes)}
         executable = Executable(program, replaces, protected=gradients)
         self._run(executable)
-        for statement in self._afterwards:
+        for statement in (*self._afterwards, *self._views):
             script.add(statement)
         for place, flag in recording.flags:
             script.add(script.call(place.set, str(flag)))
-        self._return([results[id(result)] for result in recording.results])
+        self._return(results)
         return executable
 
     def _run(self, executable: Executable) -> None:
@@ -91,6 +91,8 @@ class _Call:
             _repair_and_run, script.name(executable), f"[*{packed}]", f"{{{tensors}}}"
         )
         script.add(f"try: ran = {script.call(executable.run, packed, owners)} is None or {again}")
+        if not any(is_collective(step.op) for step in self._recording.program.instructions):
+            script.add("except Exception: ran = False")  # Python raises it again, at its line
         stamps = "".join(f"{self._expressions[c]}._version = " for c in self._recording.writes)
         script.add(f"finally: {stamps + script.call(next_version) if stamps else 'pass'}")
         script.miss_if("not ran")
@@ -131,6 +133,21 @@ class _Call:
         return self._script.call(TAPE.tensor, array)
 
     def _result(self, result: Result) -> str:
+        if id(result) not in self._results:
+            self._results[id(result)] = self._new_result(result)
+        return self._results[id(result)]
+
+    def _new_result(self, result: Result) -> str:
+        if result.view:
+            root, view = self._result(result.view[0]), result.view[1]._replace(root=None)
+            name = f"s{len(self._views)}"
+            self._views.append(
+                f"{name} = {self._script.call(_viewed, root, self._script.name(view))}"
+            )
+            self._views += self._give_gradient(name, result)
+            return name
+        if type(result.value) is Source:
+            return self._expressions[result.value]
         if result.kind is Kind.CONSTANT:
             return self._script.name(result.value)
         if type(result.value) is Capture:
@@ -150,10 +167,13 @@ class _Call:
         for slot, value in (slots | {"_node": node}).items():
             if value:
                 self._afterwards.append(f"{name}.{slot} = {self._script.name(value)}")
-        if result.grad is not None:
-            grad = self._script.call(mutable, self._tensor(result.grad))
-            self._afterwards.append(f"{name}._grad = {grad}")
+        self._afterwards += self._give_gradient(name, result)
         return name
+
+    def _give_gradient(self, name: str, result: Result) -> list[str]:
+        if result.grad is None:
+            return []
+        return [f"{name}._grad = {self._script.call(mutable, self._tensor(result.grad))}"]
 
     def _track(self, reverse: Program, results: list[str]) -> None:
         """Join the results to the graph, with what their backward pass will need."""
@@ -172,6 +192,11 @@ def _listed(expressions: Iterable[str]) -> str:
     return f"[{', '.join(expressions)}]"
 
 
+def _viewed(root: Any, view: ViewLink) -> Any:
+    with mode.setting(no_grad_level=next_level() if view.no_grad_level >= 0 else -1):
+        return view.read(root)
+
+
 def _fresh_gradient(var: Var) -> Tensor:
     return mutable(TAPE.tensor(buffer_pool.leased(var.shape, var.dtype)))
 
@@ -181,6 +206,10 @@ def _repair_and_run(executable: Executable, arrays: list[Any], tensors: dict[int
 
     Returns False if one has the wrong shape or dtype, for which only a new recording will do.
     """
+    for slot in [slot for slot, array in enumerate(arrays) if type(array) is Deferred]:
+        arrays[slot] = computed(arrays[slot])
+        if slot in tensors:
+            tensors[slot]._current()
     for array, var in zip(arrays, executable.slots, strict=True):
         if isinstance(array, BaseTensor) or not isinstance(array, np.ndarray | float):
             return False

@@ -15,7 +15,7 @@ class Script:
 
     def __init__(self) -> None:
         self._lines: list[str] = []
-        self._scope: dict[str, Any] = {}
+        self._scope: dict[str, Any] = {"__name__": __name__}
         self._names: dict[int, str] = {}
 
     def name(self, value: Any) -> str:
@@ -42,13 +42,21 @@ class Script:
         self.add(f"if {condition}: return {self.name(MISS)}")
 
     def miss_if_absent(self) -> None:
-        """Miss if any line so far reads an item, attribute or cell that is gone."""
+        """Miss if any line so far reads an item, attribute or cell that is gone, or divides by 0."""
         self._lines = [
             "try:",
             *[f"    {line}" for line in self._lines],
-            f"except (LookupError, AttributeError, ValueError): return {self.name(MISS)}",
+            "except (LookupError, AttributeError, ValueError, ArithmeticError):",
+            f"    return {self.name(MISS)}",
         ]
 
-    def function(self) -> Callable[[Any, Any], Any]:
-        exec("\n    ".join(["def replay(args, kwargs):", *self._lines]), self._scope)
-        return self._scope.pop("replay")
+    def function(self) -> Callable[[], Callable[[Any, Any], Any]]:
+        """What compiles the lines so far, when it is called."""
+        source = "\n    ".join(["def replay(args, kwargs):", *self._lines])
+
+        def compiled() -> Callable[[Any, Any], Any]:
+            found: dict[str, Any] = {}
+            exec(source, self._scope, found)
+            return found["replay"]
+
+        return compiled

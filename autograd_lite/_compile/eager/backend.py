@@ -11,6 +11,8 @@ from numpy import ndarray
 from autograd_lite._core import Op, Options, Value
 from autograd_lite._ops.convolution import conv, conv_filter_grad, conv_input_grad
 from autograd_lite._ops.elementwise import add
+from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import Deferred, computed
 from autograd_lite._tensor.dispatch import PrimitiveBackend
 
 # A graph is built and freed on every step. glibc would hand its memory back to the system each
@@ -42,6 +44,9 @@ class KernelBackend(PrimitiveBackend):
     def pull_back(self, node: Any, g: Value) -> list[Value] | None:
         large = self.threshold / 8 if node.op in self.heavy else self.threshold
         for x in (g, *node.saved):
+            if type(x) is Deferred and context.deferral is None:  # a compiled function saved it
+                node.saved = [*map(computed, node.saved)]
+                return None if x is g else self.pull_back(node, g)
             if type(x) is ndarray and x.size >= large:
                 return _kernels().backward(node, g)
         return None

@@ -39,6 +39,7 @@ from autograd_lite._ops.products import BLAS_THREADED, matmul
 from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided
 from autograd_lite._program.program import Instruction, Program
 from autograd_lite._program.recorder import trace
+from autograd_lite._tensor.context import context
 from autograd_lite.errors import TraceError
 
 MAX_KERNELS = 1024
@@ -106,7 +107,7 @@ def _run(
     op: Op, sources: Any, options: Options, function: Callable[..., Any], values: Sequence[Value]
 ) -> Any:
     """`function(*values)` by a kernel, or None. `sources` describes a backward rule's inputs."""
-    if len(values) > _MAX_OPERANDS:
+    if len(values) > _MAX_OPERANDS or (context.deferral and context.deferral.tentative):
         return None
     key = [op, sources, threads.count, frozen(tuple(options.values())) if options else None]
     for x in values:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._compile.cpu.codegen import runtime
+from autograd_lite._compile.cpu.codegen.runtime import LEAVING
 from autograd_lite._compile.cpu.machine_code import Library
 from autograd_lite._compile.cpu.plan import (
     ARENA,
@@ -166,7 +167,7 @@ class Executable:
                 while status - runtime.BAD_SLOT in self.owned:  # someone took it meanwhile
                     arrays = self.with_own_arrays(list(arrays), owners)
                     status = self._finish(arrays, owners, arena)
-        elif self._is_brief and shared.awake >= self.threads:
+        elif self._is_brief and shared.awake >= self.threads and not shared.words[LEAVING]:
             status = shared.enter_with_gil(self._last_job, arrays, arena.address)
         else:
             status = self._finish(arrays, owners, arena)
@@ -195,7 +196,7 @@ class Executable:
         shared = self._pool
         if shared.awake < self.threads:
             shared.wake(self.threads)  # a worker needs the GIL to get up
-        elif self._is_brief:
+        elif self._is_brief and not shared.words[LEAVING]:
             return shared.enter_with_gil(self._last_job, arrays, arena.address)
         if not owners:
             return shared.enter(self._last_job, arrays, arena.address)

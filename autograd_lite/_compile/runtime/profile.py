@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -27,21 +27,20 @@ class Profile:
     """`kernels` lists them from the slowest down, per step. `str()` gives a table."""
 
     def __init__(self, executables: list[Executable]) -> None:
-        if not executables:
-            raise RuntimeError("profile: call the compiled function once before profiling it.")
         self._executables = executables
         self.kernels: list[KernelTime] = []
         self.steps = 0
         self.seconds = 0.0
 
     @contextmanager
-    def measuring(self) -> Iterator[None]:
+    def measuring(self, calls: Callable[[], int]) -> Iterator[None]:
+        """Time the block, in which the count of `calls` goes up by one for each step."""
         timed = [(e, call, row) for e in self._executables for call, row in e.timers]
         ticks = np.zeros((len(timed), 8), np.int64)  # a cache line each
         for (_, _, row), counter in zip(timed, ticks, strict=True):
             row[4] = counter.ctypes.data
         before = {e: e.runs for e in self._executables}
-        clock = pool().clock
+        clock, earlier_calls = pool().clock, calls()
         start, first_tick = time.perf_counter(), clock()
         try:
             yield
@@ -51,7 +50,7 @@ class Profile:
         elapsed = time.perf_counter() - start
         tick = elapsed / (clock() - first_tick)
         runs = {e: e.runs - before[e] for e in before}
-        self.steps = max(sum(runs.values()), 1)
+        self.steps = max(calls() - earlier_calls, 1)
         self.seconds = elapsed / self.steps
         totals: dict[tuple[str, tuple[SourceLine, ...]], np.ndarray] = defaultdict(
             lambda: np.zeros(3)

@@ -73,7 +73,7 @@ class Pool:
         self.clock = ctypes.CFUNCTYPE(word)(ticks)
         memory = np.zeros(runtime.CLAIMS + 8 * MAX_PARTS_PER_THREAD * MAX_THREADS + 8, np.int64)
         self._words = memory[-memory.ctypes.data % 64 // 8 :]
-        self.address = self._words.ctypes.data
+        self.address, self.words = self._words.ctypes.data, self._words.data
         self.arenas: list[Arena] = []  # the idle ones
         self._reserved: list[int] = []
         self._reset()
@@ -83,7 +83,7 @@ class Pool:
 
     def _reset(self) -> None:
         self._words[:] = 0
-        self._words[runtime.CREDIT] = runtime.MOST_CREDIT
+        self.words[runtime.CREDIT] = runtime.MOST_CREDIT
         self._workers: list[tuple[threading.Thread, threading.Event]] = []
         self._starting = threading.Lock()
         self._queue: deque[_Task] = deque()
@@ -109,7 +109,7 @@ class Pool:
 
     def wake(self, threads: int) -> None:
         """Have this many threads, the caller's included, look for jobs."""
-        if self._words[runtime.CREDIT] < 0 or self._stopped:
+        if self.words[runtime.CREDIT] < 0 or self._stopped:
             return
         with self._starting:
             while len(self._workers) < threads - 1:
@@ -127,7 +127,7 @@ class Pool:
         """Run the tasks, each on whichever thread is free first, and raise the first error."""
         queued = list(map(_Task, tasks))
         self._queue.extend(queued)
-        self._words[runtime.RECALL] = 1
+        self.words[runtime.RECALL] = 1
         self.wake(len(queued))
         self._run_tasks()
         for task in queued:
@@ -140,7 +140,7 @@ class Pool:
             try:
                 task = self._queue.popleft()
             except IndexError:
-                self._words[runtime.RECALL] = self._stopped
+                self.words[runtime.RECALL] = int(self._stopped)
                 return
             task.run()
 
@@ -149,11 +149,15 @@ class Pool:
             call.clear()
             self._run_tasks()
             self._work(self.address, number)
-            self.awake = min(self.awake, number)
+            self.words[runtime.LEAVING] = 0
+            if self.words[runtime.BUSY]:  # a job began while this thread waited for the GIL
+                call.set()
+            else:
+                self.awake = min(self.awake, number)
 
     def _stop(self) -> None:
         """Get the workers out of generated code before the interpreter frees it."""
-        self._words[runtime.RECALL] = self._stopped = True
+        self.words[runtime.RECALL] = self._stopped = True
         for worker, call in self._workers:
             while worker.is_alive():
                 call.set()

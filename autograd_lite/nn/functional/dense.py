@@ -13,7 +13,7 @@ from autograd_lite._ops.elementwise import require, where
 from autograd_lite._ops.indexing import take
 from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.mutability import is_scalar
-from autograd_lite._tensor.tensor import Tensor, as_tensor, as_value
+from autograd_lite._tensor.tensor import Tensor, as_setting, as_tensor, as_value, is_tensor
 from autograd_lite.errors import ShapeError, UnsupportedError
 
 
@@ -118,8 +118,8 @@ def maybe_inplace(input: Any, result: Tensor, inplace: bool) -> Tensor:
 
 
 def check_probability(p: Any) -> None:
-    """Raise unless `p` is in [0, 1]. A compiled function may hold it as a tensor."""
-    if not isinstance(p, Tensor) and not 0 <= p <= 1:
+    """Raise unless `p` is in [0, 1], or is kept in a tensor."""
+    if not is_tensor(p) and not 0 <= p <= 1:
         raise ValueError(f"dropout: the probability must be between 0 and 1, not {p}")
 
 
@@ -127,11 +127,11 @@ def drop(input: Any, p: Any, training: bool, inplace: bool, shape: Shape | None 
     """Dropout with one draw for each element of `shape`, which broadcasts to the input's."""
     check_probability(p)
     x = as_floating(input)
-    if not isinstance(p, Tensor):
-        p = float(p)
+    if not is_tensor(p):
+        p = as_setting(p)
         if training and p == 1:
             return maybe_inplace(input, x * 0, inplace)
-        training = training and p > 0
+        training = training and bool(p > 0)
     if not training:
         return x
     if shape is None and x._layout == "NCHW" and x.ndim == 4:  # its memory is channels-last

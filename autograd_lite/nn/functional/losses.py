@@ -12,7 +12,7 @@ from autograd_lite._ops.elementwise import cast, log, require, where
 from autograd_lite._ops.indexing import take
 from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.precision import in_float32
-from autograd_lite._tensor.tensor import Tensor, as_value
+from autograd_lite._tensor.tensor import Tensor, as_value, is_tensor
 from autograd_lite.errors import ShapeError
 from autograd_lite.nn.functional.activations import logsigmoid
 from autograd_lite.nn.functional.dense import broadcasts_to, checked_indices
@@ -135,8 +135,8 @@ def cross_entropy(
     name = "cross_entropy"
     x, y = _classes_last(name, input), as_value(target)
     weights, classes = _class_weights(name, x, weight), x.shape[-1]
-    smoothed = isinstance(label_smoothing, Tensor) or label_smoothing != 0
-    if not isinstance(label_smoothing, Tensor) and not 0 <= label_smoothing <= 1:
+    smoothed = is_tensor(label_smoothing) or bool(label_smoothing != 0)
+    if not is_tensor(label_smoothing) and not 0 <= label_smoothing <= 1:
         raise ValueError(f"{name}: label_smoothing must be in [0, 1], not {label_smoothing}")
     if y.shape == np.shape(input) and is_float(y):
         y = _like(x, target)
@@ -240,7 +240,7 @@ def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Tensor:
 
 
 def _huber(name: str, input: Any, target: Any, delta: Any) -> Tensor:
-    if not isinstance(delta, Tensor) and not delta > 0:
+    if not is_tensor(delta) and not delta > 0:
         raise ValueError(f"{name}: the threshold must be positive, not {delta}")
     x, y = _pair(name, input, target)
     return layers.huber(x - y, delta)
@@ -267,7 +267,7 @@ def smooth_l1_loss(
     >>> smooth_l1_loss([3.0], [0.0], beta=2.0)
     Tensor(2.)
     """
-    if not isinstance(beta, Tensor) and beta == 0:
+    if not is_tensor(beta) and beta == 0:
         return l1_loss(input, target, reduction=reduction)
     return _reduced(_huber("smooth_l1_loss", input, target, beta) / beta, reduction)
 

@@ -16,7 +16,7 @@ from autograd_lite._ops.layers import normalize
 from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.grad_mode import no_grad
 from autograd_lite._tensor.precision import in_float32, widened
-from autograd_lite._tensor.tensor import Tensor, as_value
+from autograd_lite._tensor.tensor import Tensor, as_setting, as_value
 from autograd_lite.errors import ShapeError
 
 
@@ -58,10 +58,6 @@ def _affine(weight: Any, bias: Any) -> tuple[Any, Any]:
     return 1.0 if weight is None else weight, 0.0 if bias is None else bias
 
 
-def _as_scalar(value: Any) -> Value:
-    return value if isinstance(value, Tensor) else float(value)  # np.float64 would widen float32
-
-
 @scoped
 @in_float32("weight", "bias")
 def batch_norm(
@@ -84,7 +80,7 @@ def batch_norm(
             [ 1.]])
     """
     layout = chosen_layout(layout)
-    name, given, eps = "batch_norm", as_floating(input), _as_scalar(eps)
+    name, given, eps = "batch_norm", as_floating(input), as_setting(eps)
     x = _to_channels_last(name, given, layout)
     shape, count = (1,) * (x.ndim - 1) + x.shape[-1:], math.prod(x.shape[:-1])
     w, b = _per_channel(name, given, layout, shape, *_affine(weight, bias))
@@ -103,7 +99,7 @@ def batch_norm(
     y, batch_mean, batch_variance = normalize(x, w, b, eps, axis=tuple(range(x.ndim - 1)))
     if tracked and count:
         with no_grad():
-            momentum = _as_scalar(momentum)
+            momentum = as_setting(momentum)
             unbiased = batch_variance.ravel() * (count / (count - 1))
             running_mean[...] = (1 - momentum) * widened(mean) + momentum * batch_mean.ravel()
             running_var[...] = (1 - momentum) * widened(variance) + momentum * unbiased
@@ -137,7 +133,7 @@ def group_norm(
     split = (num_groups, channels // num_groups)
     w, b = _per_channel(name, given, layout, split, *_affine(weight, bias))
     grouped = x.reshape(len(x), math.prod(x.shape[1:-1]), *split)
-    y = normalize(grouped, w, b, _as_scalar(eps), axis=(1, 3))[0]
+    y = normalize(grouped, w, b, as_setting(eps), axis=(1, 3))[0]
     return _to_layout(layout, y.reshape(x.shape), given)
 
 
@@ -167,7 +163,7 @@ def layer_norm(
     """
     x = as_floating(input)
     axis = _last_axes("layer_norm", x, normalized_shape, weight, bias)
-    y = normalize(x, *_affine(weight, bias), _as_scalar(eps), axis=axis)[0]
+    y = normalize(x, *_affine(weight, bias), as_setting(eps), axis=axis)[0]
     y._layout = x._layout
     return y
 
@@ -183,7 +179,7 @@ def rms_norm(
     """
     x = as_floating(input)
     axis = _last_axes("rms_norm", x, normalized_shape, weight)
-    y = _rms_normalize(x, axis, _as_scalar(np.finfo(x.dtype).eps if eps is None else eps))
+    y = _rms_normalize(x, axis, as_setting(np.finfo(x.dtype).eps if eps is None else eps))
     return y if weight is None else y * weight
 
 

@@ -16,7 +16,6 @@ import autograd_lite.nn.functional as F
 from autograd_lite import nn
 from autograd_lite.errors import GradientError, ShapeError, TraceError
 
-pytestmark = pytest.mark.filterwarnings("error:.*(without compiling|compiled anew)")
 X = np.arange(1.0, 5.0)
 
 
@@ -153,6 +152,7 @@ def holders():
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*runs its Python")
 @pytest.mark.parametrize("number", range(len(holders())))
 def test_python_values_never_go_stale(number):
     function, change = holders()[number]
@@ -183,7 +183,7 @@ def test_a_rebound_global_is_used():
 
 def test_a_constant_that_keeps_changing_is_pointed_out():
     compiled = ag.compile(lambda x, n: x * n)
-    with pytest.warns(UserWarning, match="compiled anew"):
+    with pytest.warns(UserWarning, match="keeps changing"):
         assert [compiled(X, n)[0] for n in range(10)] == list(range(10))
 
 
@@ -201,10 +201,10 @@ def unreplayable():
         (lambda x: x.sum().item(), "return the tensor"),
         (lambda x: x[x > 2], r"x\[mask\]"),
         (lambda x: x + np.random.randn(4), "np.random"),
-        (lambda x: x + np.random.default_rng().random(), "differs from call to call"),
+        (lambda x: x + np.random.default_rng().random(), "without a seed"),
         (lambda x: x + rng.random(), "rng"),
         (lambda x: x * random.random(), "random"),
-        (lambda x: x * time.perf_counter(), "clock"),
+        (lambda x: x * time.perf_counter(), "time.perf_counter"),
         (lambda x: x * next(numbers), "numbers"),
         (lambda x: log.append(x), "changes log"),
         (lambda x: state.update(n=state["n"] + 1), r"state\['n'\]"),
@@ -214,12 +214,12 @@ def unreplayable():
 
 
 @pytest.mark.parametrize("number", range(len(unreplayable())))
-def test_what_cannot_be_replayed_raises_with_the_line(number):
+def test_strict_raises_with_the_line_that_cannot_be_replayed(number):
     function, words = unreplayable()[number]
     with pytest.raises(TraceError, match=words) as caught:
-        ag.compile(function)(ag.Tensor(X))
+        ag.compile(function, strict=True)(ag.Tensor(X))
     assert str(caught.value).startswith("test_semantics.py:")
-    assert "ag.compile(function)" not in str(caught.value)
+    assert "ag.compile(function" not in str(caught.value)
 
 
 def test_a_refused_call_changes_nothing():
@@ -231,7 +231,7 @@ def test_a_refused_call_changes_nothing():
 
     np.random.seed(0)
     with pytest.raises(TraceError):
-        ag.compile(step)()
+        ag.compile(step, strict=True)()
     assert (w.item(), log, np.random.rand()) == (1, [0], np.random.RandomState(0).rand())
 
 
@@ -250,7 +250,7 @@ def test_a_bad_label_raises_as_in_eager_mode_and_changes_nothing(label):
     assert messages[0] == messages[1]
 
 
-def test_a_failure_after_the_update_leaves_it_undone():
+def test_a_failure_after_the_update_leaves_it_done_once():
     w = ag.Tensor(X)
 
     @ag.compile
@@ -261,7 +261,7 @@ def test_a_failure_after_the_update_leaves_it_undone():
     assert step(np.array([1])).item() == 3
     with pytest.raises(IndexError, match="out of bounds"):
         step(np.array([4]))
-    close(w, X + 1)
+    close(w, X + 2)
 
 
 def test_shape_errors_are_the_eager_ones():
@@ -385,6 +385,7 @@ def test_transforms_and_plain_arrays():
     close(gradient, np.sin(2 * X))
 
 
+@pytest.mark.filterwarnings("ignore:.*runs its Python")
 def test_custom_operations_run_on_every_call():
     calls = []
     cube = ag.custom_op(lambda x: (calls.append(1) or x**3, x), lambda g, x: 3 * g * x * x)

@@ -15,7 +15,7 @@ import autograd_lite as ag
 from autograd_lite._compile.capture import function
 from autograd_lite._compile.runtime import cache
 from autograd_lite._program import recorder
-from autograd_lite.errors import LimitError
+from autograd_lite.errors import TraceError
 from tests.compile.processes import finish, posix, start
 
 
@@ -201,15 +201,19 @@ def test_scratch_memory_goes_with_its_function(tmp_path):
     finish(start(tmp_path, code))
 
 
-def test_too_long_a_program_is_refused(monkeypatch):
+def test_too_long_a_program_is_not_compiled(monkeypatch):
     monkeypatch.setattr(recorder, "MAX_INSTRUCTIONS", 100)
 
-    def forever(x):
-        while True:
+    def chain(x, count):
+        for _ in range(count):
             x = x + 1
+        return x
 
-    with pytest.raises(LimitError, match="body of the loop"):
-        ag.compile(forever)(np.ones(2))
+    for x in (np.ones(2), ag.ones(2)):
+        with pytest.warns(UserWarning, match="(?s)x = x \\+ 1.*more than 100 operations"):
+            assert ag.compile(chain)(x, 250)[0] == 251
+    with pytest.raises(TraceError, match="more than 100 operations"):
+        ag.compile(chain, strict=True)(ag.ones(2), 10**12)
 
 
 def test_more_than_two_to_the_31_elements():

@@ -74,11 +74,14 @@ def test_a_child_compiles_though_another_thread_was_recording(tmp_path):
     code = """
         import signal, threading
         inside, leave = os.pipe(), os.pipe()
-        def slow(x):
+        from autograd_lite._compile.capture import trial
+        def slow(*args, record=trial.record):
+            trial.record = record
             os.write(inside[1], b".")
             os.read(leave[0], 1)
-            return x * 2
-        thread = threading.Thread(target=ag.compile(slow), args=(x,))
+            return record(*args)
+        trial.record = slow
+        thread = threading.Thread(target=ag.compile(lambda x: x * 2), args=(x,))
         thread.start()
         os.read(inside[0], 1)
         if not (child := os.fork()):

@@ -29,18 +29,10 @@ BASES = 8  # the word of the arena at which the bases start
 MAX_OPERANDS = 512
 
 # Words of the pool, most on a cache line of their own.
-BUSY, CREDIT, SERIAL, JOB, ARENA, START, RECALL, INSIDE, DONE, CLAIMS = (
-    0,
-    1,
-    8,
-    9,
-    10,
-    11,
-    12,
-    16,
-    24,
-    32,
-)
+BUSY, CREDIT = 0, 1
+LEAVING = 2  # a worker has stopped looking for jobs, and needs the GIL to go on
+SERIAL, JOB, ARENA, START, RECALL = range(8, 13)
+INSIDE, DONE, CLAIMS = 16, 24, 32
 MOST_CREDIT = 40_000_000
 _SPIN_CYCLES = 64
 _IDLE_SPINS = 60_000  # about a millisecond
@@ -159,6 +151,7 @@ def _work(target: Target, declarations: set[str]) -> Function:
         return [(idle < _IDLE_SPINS) & pool.plus(8 * RECALL).atomic_load().equals(0), now, idle]
 
     fn.repeat(look, fn.constant(0, INT64), fn.constant(0, INT64))
+    pool.plus(8 * LEAVING).store(fn.constant(1, INT64))
     return fn
 
 

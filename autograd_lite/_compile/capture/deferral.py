@@ -1,0 +1,297 @@
+"""`Deferral`: one real call of a function, whose operations wait until a value is read.
+
+The function gets its own arguments and works on the user's own objects, so it does just what the
+plain one does. An operation that could raise is checked, or run, at the line that asks for it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+from weakref import ref
+
+import numpy as np
+from numpy import ndarray
+
+from autograd_lite._compile.capture.error_state import ERROR_STATE, raises_on_errors
+from autograd_lite._compile.capture.segments import NATIVE_CALL, Segment, Segments, Step, interpret
+from autograd_lite._compile.capture.whole_backward import deferred_backward, reverse_pass
+from autograd_lite._core import ELEMENTWISE, Node, Op, Options, Value, backward, mode
+from autograd_lite._core.dtypes import is_exact, is_float, is_number
+from autograd_lite._objects.source import SourceLine, user_line
+from autograd_lite._ops.elementwise import add, divide, multiply, power, require, subtract
+from autograd_lite._ops.indexing import slice_
+from autograd_lite._program import recorder
+from autograd_lite._program.program import Var
+from autograd_lite._tensor.context import context
+from autograd_lite._tensor.deferred import Deferred, Future, computed
+from autograd_lite._tensor.ownership import next_version
+from autograd_lite._tensor.tensor import Tensor
+from autograd_lite._transforms.boundary import run
+
+# The user's arrays may change before they are needed, so a segment keeps copies.
+_LARGEST_COPY, _MOST_COPIED = 2**24, 2**28  # in bytes
+_PASSES_PER_STEP = 16  # a call with more backward passes is a training loop, not a step
+_ARITHMETIC = frozenset([add, subtract, multiply, divide])
+_FLOAT = ((), float)
+_new = object.__new__
+
+
+class Deferral:
+    """`call` the function, and then `flush`.
+
+    Attributes:
+        tentative: The call may yet be replayed instead, so nothing is compiled for it.
+        reads: The lines that read a value, if the call is being observed; otherwise None.
+        report: Is told what else would keep a replay from doing the same.
+        reversible: `exchange` can take back all that the call did to tensors.
+        saved, wasted: The work that native code has saved, and that logging has cost for nothing.
+    """
+
+    def __init__(self, segments: Segments, observed: bool = False, tentative: bool = False) -> None:
+        self._segments, self.segment = segments, Segment(segments.root)
+        self.tentative, self.reversible = tentative, True
+        self.report: Callable[[str], None] = lambda text: None
+        self.reads: dict[SourceLine, None] | None = {} if observed else None
+        self.saved = self.wasted = 0.0
+        self._before: dict[int, tuple[Any, ...]] = {}
+        self._error_state: Any = False  # the last one that was found to be harmless
+        self._borrowed: set[int] = set()  # arrays too large to copy, whose operations cannot wait
+        self._copied = self._passes = 0
+
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Run the function. If it returns, some of its operations may still be pending."""
+        try:
+            context.deferral = self
+            return function(*args, **kwargs)
+        except KeyboardInterrupt:
+            self.exchange()
+            self.forget()
+            raise
+        except BaseException:
+            self.flush()
+            raise
+        finally:
+            context.deferral = None
+
+    # Logging
+
+    def own(self, x: Value) -> Value:
+        """An operand that the user cannot change: a copy of an array, unless it is very large."""
+        if type(x) is not ndarray:
+            return x
+        if x.nbytes > _LARGEST_COPY:
+            self._borrowed.add(id(x))
+            return x
+        self._copied += x.nbytes
+        if self._copied > _MOST_COPIED:
+            self.flush()
+            self._copied = 0
+        return x.copy() if x.dtype.isnative else x.astype(x.dtype.newbyteorder())
+
+    def apply(self, op: Op, values: Sequence[Value], options: Options) -> Value:
+        """The result for arrays and `Deferred`s: one of those, or a tuple of them."""
+        segment = self.segment
+        known, key, fresh, pending = segment.known, [op], [], False
+        for x in values:
+            kind = type(x)
+            if kind is Deferred:
+                future = x._data
+                if future.segment is segment:
+                    key.append(future.var)
+                    pending = True
+                    continue
+                x, kind = future.array if future.segment is None else future.result(), ndarray
+            elif kind is not ndarray:
+                x = _as_input(op, x, values)
+                kind = type(x)
+            if kind is ndarray:
+                if (operand := known.get(id(x))) is None:
+                    operand = x.shape, x.dtype
+                    fresh.append((id(x), x))
+            elif kind is float:
+                if (operand := known.get(name := (x or repr(x),))) is None:  # -0.0 is not 0.0
+                    operand = _FLOAT
+                    fresh.append((name, x))
+            else:
+                operand = x
+            key.append(operand)
+
+        if ERROR_STATE.get(None) is not self._error_state and not self._accepts_error_state():
+            return self._at_once(op, values, options)
+        if self._borrowed and any(name in self._borrowed for name, _ in fresh):
+            return self._at_once(op, values, options)
+        if op is slice_ and not pending:  # its key may be new on every call
+            return self._at_once(op, values, options)
+        if (op.may_raise or op.effectful) and not self._may_wait(op, values, options, pending):
+            return self._at_once(op, values, options)
+        last = segment.last
+        for step in last.children.get(signature := tuple(key), ()):
+            if step.options is options or _equal(step.options, options):
+                break
+        else:
+            step = self._learn(signature, values, options, pending)
+            last.children[signature] = [step, *last.children.get(signature, ())[:63]]
+        if step.instruction is None:
+            return self._at_once(op, values, options)
+
+        for var, (name, x) in zip(step.inputs, fresh, strict=False):
+            known[name] = var
+            segment.inputs.append(x)
+        segment.last, results = step, []
+        for var, described in step.results:
+            future = _new(Future)
+            future.var, future.segment = var, segment
+            segment.futures.append(future)
+            results.append(Deferred(future, described))
+        if step.length >= recorder.MAX_INSTRUCTIONS:
+            self.report(recorder.too_long())
+            self.flush()
+        return tuple(results) if op.multiple else results[0]
+
+    def _learn(self, key: Any, values: Sequence[Value], options: Options, pending: bool) -> Step:
+        op, operands, inputs = key[0], [], []
+        self.wasted += 10
+        for x in key[1:]:
+            if type(x) is tuple and type(x[0]) is tuple:
+                inputs.append(x := Var(x[0], np.dtype(x[1]), weak=x is _FLOAT))
+            operands.append(x[2] if type(x) is tuple else x)
+        arrays = [x for x in operands if type(x) is Var and not x.weak]
+        small = all(x.size <= 1 for x in arrays) and "shape" not in options
+        small &= not self._segments.lockstep
+        labels = op.family is ELEMENTWISE and all(map(is_exact, arrays))
+        if (not pending and (small or labels)) or not all(map(is_number, arrays)):
+            return Step(None, options, None)
+        return self._segments.add(self.segment.last, op, operands, options, inputs)
+
+    def _may_wait(self, op: Op, values: Sequence[Value], options: Options, pending: bool) -> bool:
+        """Whether to defer an operation that checks values or acts.
+
+        What follows an exchange among ranks stays in one piece, as in another rank's replay.
+        """
+        if is_collective(op):
+            self._segments.lockstep = True
+            if not pending:
+                self.flush()
+                self.reversible = False
+            self.segment.acts = pending
+        if op.effectful:
+            return pending and self.segment.acts and (op is require or is_collective(op))
+        return pending and _is_valid_lookup(op, values, options)
+
+    def _at_once(self, op: Op, values: Sequence[Value], options: Options) -> Value:
+        return run(op, [computed(x) for x in values], options)
+
+    def _accepts_error_state(self) -> bool:
+        raises = raises_on_errors()
+        self._error_state = False if raises else ERROR_STATE.get(None)
+        if raises:
+            self.report(
+                "np.errstate asks this to raise, which native code cannot. Use np.isfinite."
+            )
+        return not raises
+
+    def backward(
+        self, seeds: Iterable[tuple[Node, Value]], keep: Callable[[Any], bool], retain_graph: bool
+    ) -> dict[Any, Value]:
+        """The core's reverse pass, as one operation where that is possible."""
+        self._passes += 1
+        if not self._passes % _PASSES_PER_STEP and self.reads is None:
+            self.forget()
+        found = None if mode.observers else deferred_backward(self, [*seeds], keep, retain_graph)
+        return backward(seeds, keep, retain_graph) if found is None else found
+
+    # Reading
+
+    def note_read(self, value: Value) -> None:
+        """Python is about to read this value."""
+        if self.reads is not None:
+            self.reads[user_line()] = None
+            self.tentative &= type(value) is not Deferred
+
+    def flush(self) -> None:
+        """Compute what is pending. If that fails, no tensor has changed."""
+        segment = self.segment
+        if not segment.futures:
+            return
+        self.segment = Segment(self._segments.root)
+        self.reversible &= not segment.acts
+        try:
+            segment.fulfil(self._compute)
+        except BaseException:
+            self.exchange()
+            self.forget()
+            raise
+        segment.futures = []
+
+    def _compute(self, last: Step, outputs: tuple[Var, ...], inputs: list[Value]) -> list[Value]:
+        ending = self._segments.ending(
+            last, outputs, may_compile=not (self.tentative and self.reversible)
+        )
+        if ending.executable is None:
+            self.wasted += 0 if ending.compilable else last.length + NATIVE_CALL
+            return interpret(ending.program, inputs)
+        self.saved += last.work - NATIVE_CALL
+        return ending.executable(inputs)
+
+    # Writing
+
+    def note_write(self, tensor: Tensor) -> None:
+        """The value or the gradient of this tensor is about to change."""
+        data = tensor._data
+        if (
+            type(data) is Deferred
+            and data._data.segment is not None
+            and id(tensor) not in self._before
+        ):
+            return  # the call made it
+        if (entry := self._before.get(id(tensor))) is None or entry[0]() is not tensor:
+            state = data, tensor._trace, tensor._node, tensor._grad, tensor._view
+            self._before[id(tensor)] = ref(tensor), state
+
+    def exchange(self) -> None:
+        """Give the tensors that the call wrote their state from before it; or, again, after it."""
+        for key, (reference, state) in list(self._before.items()):
+            if (x := reference()) is not None:
+                self._before[key] = reference, (x._data, x._trace, x._node, x._grad, x._view)
+                x._data, x._trace, x._node, x._grad, x._view = state
+                x._version = next_version()
+
+    def forget(self) -> None:
+        """Leave the tensors as they are now, for good."""
+        self._before.clear()
+
+
+def is_collective(op: Op) -> bool:
+    """Whether running it twice would act twice. A custom operation's Python is observed."""
+    return op.effectful and op is not require and op.infer is not None
+
+
+def _as_input(op: Op, x: Value, values: Sequence[Value]) -> Value:
+    """A scalar as a float or an array, which may differ on the next call; or as a constant."""
+    kind = type(x)
+    if kind is int and op in _ARITHMETIC and 2 < abs(x) < 2**53:
+        if any(hasattr(other, "dtype") and is_float(other) for other in values):
+            return float(x)
+    elif kind is float:  # but x**2 and x**0.5 have code of their own
+        if not (x in (0.5, 2) if op is reverse_pass else op is power and not (2 * x) % 1):
+            return x
+    elif isinstance(x, np.generic):
+        return np.asarray(x)
+    return kind, x if kind is int else repr(x), x
+
+
+def _is_valid_lookup(op: Op, values: Sequence[Value], options: Options) -> bool:
+    """Whether it is a gather or a scatter whose indices are known, and within bounds."""
+    if "axis" not in options:
+        return False
+    x, index = values[:2]
+    if type(index) is Deferred and index._data.segment is not None:
+        return False
+    index, size = computed(index), options.get("size", x.shape[options["axis"]] if x.ndim else 0)
+    return bool(index.size and -size <= index.min() and index.max() < size)
+
+
+def _equal(first: Options, second: Options) -> bool:
+    try:
+        return first == second
+    except ValueError:  # they hold arrays
+        return False
