@@ -38,13 +38,16 @@ class Deferred(Tensor):
 
     __slots__ = ("dtype", "ndim", "shape", "size")
 
-    def __init__(self, future: Future, kind: tuple[Any, Any, int, int]) -> None:
-        self.shape, self.dtype, self.ndim, self.size = kind  # type: ignore[misc]
+    def __init__(self, future: Future) -> None:
+        x = future.var
+        self.shape, self.dtype, self.ndim, self.size = x.shape, x.dtype, x.ndim, x.size  # type: ignore[misc]
         self._data, self._trace, self._version = future, DEFERRED, 0
         self._node = self._grad = self._view = self._name = self._layout = self._mutability = None
 
     def _settled(self) -> Any:
-        segment, deferral = self._data.segment, context.deferral
+        if (segment := self._data.segment) is None:
+            return self._data.array
+        deferral = context.deferral
         ours = deferral is not None and segment is deferral.segment
         waits = ours and context.recorder is None and not mode.observers
         return self if waits else self._data.result()
@@ -55,7 +58,7 @@ class _Deferring(Trace):
         if type(data) is not Future:
             array, data = np.asarray(data), Future()
             data.array, data.segment, data.var = array, None, array
-        return Deferred(data, (data.shape, data.dtype, data.ndim, data.size))
+        return Deferred(data)
 
     def apply(self, op: Op, operands: Sequence[Value], options: Options) -> Value:
         if context.deferral is None:

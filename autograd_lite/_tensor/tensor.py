@@ -244,6 +244,8 @@ class Tensor(ArrayMethods):
                 f"a {cell.dtype} tensor cannot have a gradient. Use a float type, "
                 "such as Tensor(data, requires_grad=True, dtype=float)."
             )
+        if context.deferral is not None:
+            context.deferral.note_write(cell)
         cell._view, cell._mutability = None, ARRAY  # a leaf is there to be updated
         cell._adopt(LabelledNode(cell.shape, cell.dtype) if wanted else None)
 

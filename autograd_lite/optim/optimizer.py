@@ -46,7 +46,8 @@ def update_with(
     elif (deferral := context.deferral) is not None:
         for target, result in zip(targets, deferral.apply(op, arrays, options), strict=True):
             deferral.note_write(target)
-            set_data(target, cast(result, target._data.dtype))
+            dtype = target._data.dtype
+            set_data(target, result if result.dtype is dtype else cast(result, dtype))
     else:
         small = arrays[0].size < backend.threshold
         results = op.forward(*arrays, **options) if small else op(*arrays, **options)

@@ -4,6 +4,7 @@ The function gets its own arguments and works on the user's own objects, so it d
 plain one does. An operation that could raise is checked, or run, at the line that asks for it.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 from weakref import ref
@@ -22,7 +23,7 @@ from autograd_lite._ops.indexing import slice_
 from autograd_lite._program import recorder
 from autograd_lite._program.program import Var
 from autograd_lite._tensor.context import context
-from autograd_lite._tensor.deferred import Deferred, Future, computed
+from autograd_lite._tensor.deferred import DEFERRED, Deferred, Future, computed
 from autograd_lite._tensor.ownership import next_version
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.boundary import run
@@ -46,10 +47,11 @@ class Deferral:
         saved, wasted: The work that native code has saved, and that logging has cost for nothing.
     """
 
+    report: Callable[[str], None] = staticmethod(lambda text: None)
+
     def __init__(self, segments: Segments, observed: bool = False, tentative: bool = False) -> None:
         self._segments, self.segment = segments, Segment(segments.root)
         self.tentative, self.reversible = tentative, True
-        self.report: Callable[[str], None] = lambda text: None
         self.reads: dict[SourceLine, None] | None = {} if observed else None
         self.saved = self.wasted = 0.0
         self._before: dict[int, tuple[Any, ...]] = {}
@@ -90,7 +92,9 @@ class Deferral:
     def apply(self, op: Op, values: Sequence[Value], options: Options) -> Value:
         """The result for arrays and `Deferred`s: one of those, or a tuple of them."""
         segment = self.segment
-        known, key, fresh, pending = segment.known, [op], [], False
+        key: list[Any] = [op]
+        fresh: list[Any] = []  # the operands that become inputs of the segment
+        pending = False
         for x in values:
             kind = type(x)
             if kind is Deferred:
@@ -100,54 +104,64 @@ class Deferral:
                     pending = True
                     continue
                 x, kind = future.array if future.segment is None else future.result(), ndarray
-            elif kind is not ndarray:
-                x = _as_input(op, x, values)
-                kind = type(x)
+            elif kind is int and -3 < x < 3:
+                key.append(x)
+                continue
+            elif kind is not ndarray and (kind is not float or op is power or op is reverse_pass):
+                kind = type(x := _as_input(op, x, values))
             if kind is ndarray:
-                if (operand := known.get(id(x))) is None:
-                    operand = x.shape, x.dtype
-                    fresh.append((id(x), x))
-            elif kind is float:
-                if (operand := known.get(name := (x or repr(x),))) is None:  # -0.0 is not 0.0
-                    operand = _FLOAT
+                if (operand := segment.known.get(name := id(x))) is None:
                     fresh.append((name, x))
+                    operand = x.shape, x.dtype
+            elif kind is float:
+                if (operand := segment.known.get(name := (x or repr(x),))) is None:  # for -0.0
+                    fresh.append((name, x))
+                    operand = _FLOAT
             else:
                 operand = x
             key.append(operand)
 
-        if ERROR_STATE.get(None) is not self._error_state and not self._accepts_error_state():
-            return self._at_once(op, values, options)
-        if self._borrowed and any(name in self._borrowed for name, _ in fresh):
-            return self._at_once(op, values, options)
-        if op is slice_ and not pending:  # its key may be new on every call
-            return self._at_once(op, values, options)
-        if (op.may_raise or op.effectful) and not self._may_wait(op, values, options, pending):
+        unusual = ERROR_STATE.get(None) is not self._error_state or self._borrowed
+        if (unusual or not pending or op.may_raise or op.effectful) and not self._may_wait(
+            op, values, options, pending
+        ):
             return self._at_once(op, values, options)
         last = segment.last
-        for step in last.children.get(signature := tuple(key), ()):
-            if step.options is options or _equal(step.options, options):
-                break
-        else:
-            step = self._learn(signature, values, options, pending)
-            last.children[signature] = [step, *last.children.get(signature, ())[:63]]
+        step = last.likeliest
+        if step.key != key or not (step.options is options or _equal(step.options, options)):
+            step = last.likeliest = self._step(last, key, options, pending)
         if step.instruction is None:
             return self._at_once(op, values, options)
 
-        for var, (name, x) in zip(step.inputs, fresh, strict=False):
-            known[name] = var
-            segment.inputs.append(x)
+        if fresh:
+            for var, (name, x) in zip(step.inputs, fresh, strict=False):
+                segment.known[name] = var
+                segment.inputs.append(x)
         segment.last, results = step, []
-        for var, described in step.results:
-            future = _new(Future)
+        for var, shape, dtype, ndim, size in step.results:  # as `Deferred(future)` would
+            future, out = _new(Future), _new(Deferred)
             future.var, future.segment = var, segment
+            out._data, out._trace, out._version = future, DEFERRED, 0
+            out.shape, out.dtype, out.ndim, out.size = shape, dtype, ndim, size
+            out._node = out._grad = out._view = out._name = out._layout = out._mutability = None
             segment.futures.append(future)
-            results.append(Deferred(future, described))
-        if step.length >= recorder.MAX_INSTRUCTIONS:
+            results.append(out)
+        if step.is_last:
             self.report(recorder.too_long())
             self.flush()
-        return tuple(results) if op.multiple else results[0]
+        return tuple(results) if op.multiple else out
 
-    def _learn(self, key: Any, values: Sequence[Value], options: Options, pending: bool) -> Step:
+    def _step(self, last: Step, key: list[Any], options: Options, pending: bool) -> Step:
+        """The step that follows `last` with this operation and these operands."""
+        known = last.children.setdefault(tuple(key), [])
+        for step in known:
+            if _equal(step.options, options):
+                return step
+        known[:] = [step := self._learn(key, options, pending), *known[:63]]
+        step.key = key
+        return step
+
+    def _learn(self, key: list[Any], options: Options, pending: bool) -> Step:
         op, operands, inputs = key[0], [], []
         self.wasted += 10
         for x in key[1:]:
@@ -163,22 +177,25 @@ class Deferral:
         return self._segments.add(self.segment.last, op, operands, options, inputs)
 
     def _may_wait(self, op: Op, values: Sequence[Value], options: Options, pending: bool) -> bool:
-        """Whether to defer an operation that checks values or acts.
-
-        What follows an exchange among ranks stays in one piece, as in another rank's replay.
-        """
-        if is_collective(op):
+        """Whether an operation can be deferred without anyone noticing."""
+        if ERROR_STATE.get(None) is not self._error_state and not self._accepts_error_state():
+            return False
+        if self._borrowed and not self._borrowed.isdisjoint(map(id, values)):
+            return False
+        if op.effectful and is_collective(op):  # what follows stays whole, as in a rank's replay
             self._segments.lockstep = True
             if not pending:
                 self.flush()
                 self.reversible = False
-            self.segment.acts = pending
+            self.segment.actor = threading.get_ident() if pending else None
         if op.effectful:
-            return pending and self.segment.acts and (op is require or is_collective(op))
-        return pending and _is_valid_lookup(op, values, options)
+            return pending and bool(self.segment.actor) and (op is require or is_collective(op))
+        if op.may_raise:
+            return pending and _is_valid_lookup(op, values, options)
+        return pending or op is not slice_  # whose key may be new on every call
 
     def _at_once(self, op: Op, values: Sequence[Value], options: Options) -> Value:
-        return run(op, [computed(x) for x in values], options)
+        return run(op, [x._data.result() if type(x) is Deferred else x for x in values], options)
 
     def _accepts_error_state(self) -> bool:
         raises = raises_on_errors()
@@ -213,7 +230,7 @@ class Deferral:
         if not segment.futures:
             return
         self.segment = Segment(self._segments.root)
-        self.reversible &= not segment.acts
+        self.reversible &= not segment.actor
         try:
             segment.fulfil(self._compute)
         except BaseException:
@@ -236,14 +253,10 @@ class Deferral:
 
     def note_write(self, tensor: Tensor) -> None:
         """The value or the gradient of this tensor is about to change."""
-        data = tensor._data
-        if (
-            type(data) is Deferred
-            and data._data.segment is not None
-            and id(tensor) not in self._before
-        ):
-            return  # the call made it
-        if (entry := self._before.get(id(tensor))) is None or entry[0]() is not tensor:
+        entry, data = self._before.get(id(tensor)), tensor._data
+        if entry is not None and entry[0]() is tensor:
+            return
+        if type(data) is not Deferred or data._data.segment is None:  # or else the call made it
             state = data, tensor._trace, tensor._node, tensor._grad, tensor._view
             self._before[id(tensor)] = ref(tensor), state
 

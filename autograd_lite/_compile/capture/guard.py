@@ -78,7 +78,8 @@ class Guard:
         wrong_type = f"type({expression}) is not {script.name(kind)}"
         if kind is dict:  # as `flatten` also calls a defaultdict
             wrong_type += f" and type({expression}) is not {script.name(collections.defaultdict)}"
-        script.miss_if(wrong_type)
+        if expression not in ("args", "kwargs"):
+            script.miss_if(wrong_type)
         if is_record(kind):
             if kind.__dictoffset__:
                 script.miss_if(f"len({expression}.__dict__) != {len(keys)}")
@@ -87,7 +88,7 @@ class Guard:
             script.miss_if(f"tuple({expression}) != {script.name(keys)}")
             parts = [f"{expression}[{script.name(key)}]" for key in keys]
         else:
-            script.miss_if(f"len({expression}) != {len(children)}")
+            script.miss_if(f"len({expression}) != {len(children)}" if children else expression)
             parts = [f"{expression}[{i}]" for i in range(len(children))]
         for part, child in zip(parts, children, strict=True):
             yield from self._unpack(script.let(part), child)
@@ -113,7 +114,10 @@ class Guard:
             return
         self.expressions[capture] = name
         script.miss_if(f"type({name}) is not {script.name(type(tensor))}")
-        script.miss_if(f"id({name}) in {script.name(self._fixed)}")
+        if any(
+            c.var.shape == tensor.shape for key, c in self._captures.items() if key in self._fixed
+        ):
+            script.miss_if(f"id({name}) in {script.name(self._fixed)}")
         if capture in self._recording.writes:
             script.miss_if(f"{name}._view is not None")
             script.miss_if(f"{name}._mutability in {script.name((ELEMENT, READ_ONLY))}")
@@ -126,7 +130,7 @@ class Guard:
             script.miss_if(f"{script.call(is_scalar, name)} is not {is_scalar(tensor)}")
         script.miss_if(f"{name}._trace is not {script.name(TAPE)}")
         script.miss_if(f"{name}._data.shape != {capture.var.shape}")
-        script.miss_if(f"{name}._layout != {script.name(tensor._layout)}")
+        self._expect(f"{name}._layout", tensor._layout)
 
     def _check_aliases(self) -> None:
         """A passed tensor that the call changes must not be, or be shown by, another one."""
@@ -159,7 +163,7 @@ class Guard:
         inputs = {source.place.identity for source in self._recording.sources if source.place}
         for live, _, kept in state.containers:
             script.miss_if(f"len({script.name(live)}) != {len(kept)}")
-            if id(live) in state.ordered and len(kept) > isinstance(live, dict):
+            if id(live) in state.ordered and len(kept) > (type(live) is dict):
                 keys = [f"key{i}" for i in range(len(kept))]
                 script.add(f"{', '.join(keys)}, = {script.name(live)}")
                 pairs = zip(keys, map(script.name, kept), strict=True)

@@ -22,7 +22,7 @@ from autograd_lite._tensor.tensor import Tensor
 OURS = "autograd_lite"
 
 INERT = (
-    *(*ATOMS, Op, np.ufunc, np.finfo, np.iinfo, type(np.s_), type(np.r_), type(np.c_)),
+    *(*ATOMS, Op, np.ufunc, np.finfo, np.iinfo, np.errstate, type(np.s_), type(np.r_), type(np.c_)),
     *(type(np.mgrid), type(np.ogrid), types.GenericAlias, types.UnionType, types.CodeType),
     *(type(NotImplemented), types.MemberDescriptorType, types.GetSetDescriptorType),
     *(type(collections.namedtuple("Field", "x").x), operator.itemgetter),  # type: ignore[attr-defined]

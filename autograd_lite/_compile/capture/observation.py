@@ -7,7 +7,7 @@ import threading
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from types import FrameType, FunctionType, MethodType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from autograd_lite._compile.capture.bytecode import uses
@@ -45,10 +45,9 @@ class Diverged(BaseException):
 class _Tracer:
     """Sees the instructions of the user's code. A debugger still gets its events."""
 
-    is_ours = True
-
     def __init__(self) -> None:
         self._debugger: Any = None
+        self._ignored: dict[int, CodeType] = {}
         self._importing: FrameType | None = None
         self._collector: int | None = None  # the thread that it is running in
         self.complete = False
@@ -59,13 +58,19 @@ class _Tracer:
         outer = sys.gettrace()
         self._debugger = outer if isinstance(outer, FunctionType | MethodType) else None
         sys._getframe().f_trace_opcodes = True  # or Python 3.12 sends no such events
+        ignored, start = self._ignored, self._start
+
+        def trace(frame: FrameType, event: str, argument: Any) -> Any:
+            return None if id(frame.f_code) in ignored else start(frame, event, argument)
+
+        trace.is_ours = True  # type: ignore[attr-defined]
         gc.callbacks.insert(0, self._collecting)
         gc.callbacks.append(self._collected)
         try:
-            sys.settrace(self)
+            sys.settrace(trace)
             yield
         finally:
-            self.complete = sys.gettrace() is self
+            self.complete = sys.gettrace() is trace
             if self.complete or sys.gettrace() is None:  # unless breakpoint() took over
                 sys.settrace(outer)
             gc.callbacks.remove(self._collecting)
@@ -79,7 +84,7 @@ class _Tracer:
     def _collected(self, phase: str, _: Any) -> None:
         self._collector = None if phase == "stop" else self._collector
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def _start(self, frame: FrameType, event: str, argument: Any) -> Any:
         inner = self._debugger and self._debugger(frame, event, argument)
         if self._importing or (self._collector and self._collector == threading.get_ident()):
             return inner
@@ -87,6 +92,8 @@ class _Tracer:
             self._importing = frame
             return self._until_imported
         if not self.wants(frame):
+            if not self._debugger:
+                self._ignored[id(frame.f_code)] = frame.f_code
             return inner
 
         def local(frame: FrameType, event: str, argument: Any) -> Any:
@@ -134,7 +141,7 @@ class Observation(_Tracer):
         self.state, self.path, self.last_write = Reachable(roots, line), array("i"), line
         self.reasons: list[Reason] = []
         self.flags: list[tuple[Place, bool]] = []
-        self._found = found
+        self.found = found
         self._done: dict[int, tuple[Any, set[int]]] = {}  # per code: the offsets that have run
         self._changed: set[Any] = set()
         self._writer: tuple[FrameType, int] | None = None  # a line whose effect is not checked yet
@@ -144,7 +151,7 @@ class Observation(_Tracer):
         """Note a reason, unless its line has one already."""
         if all(reason.line != other.line for other in self.reasons):
             self.reasons.append(reason)
-            self._found(reason)
+            self.found(reason)
 
     def wants(self, frame: FrameType) -> bool:
         code = frame.f_code

@@ -8,6 +8,7 @@ hashed again.
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,9 +22,10 @@ from autograd_lite._compile.runtime.executable import Executable
 from autograd_lite._core import Op, Options, Value
 from autograd_lite._objects.reach import untraced
 from autograd_lite._objects.source import user_line
+from autograd_lite._program import recorder as recording
 from autograd_lite._program.builder import infer
 from autograd_lite._program.program import Instruction, Program, Var
-from autograd_lite._program.recorder import MAX_INSTRUCTIONS, Recorder
+from autograd_lite._program.recorder import Recorder
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.deferred import Future
 from autograd_lite._tensor.ownership import UNSHARED
@@ -33,7 +35,7 @@ from autograd_lite.errors import LimitError, TraceError
 # Work is counted in small NumPy calls, so that no decision depends on a clock.
 ELEMENTS_PER_CALL = 2048
 NATIVE_CALL = 6  # what it costs to enter native code
-MAX_COMPILED_STEPS = 20_000
+MAX_STEPS, MAX_COMPILED_STEPS = 400_000, 20_000  # in a trie, and in one program
 
 
 class Step:
@@ -43,12 +45,15 @@ class Step:
         instruction: None at the root, and for an operation that runs at once.
         inputs: The variables of the operands that the segment had not used before.
         results: Each output's variable, with its shape, dtype, ndim and size.
-        children: The steps that have come next, by their operation and operands.
+        key: The operation, and for each operand its variable, its type or its constant value.
+        children: The steps that have come next, by their keys. `likeliest` is the last one used.
         endings: The segments that ended here, by the number of threads and the results still held.
     """
 
-    __slots__ = ("children", "endings", "inputs", "instruction", "length", "options", "parent")
-    __slots__ += ("results", "work")  # type: ignore[assignment]
+    __slots__ = (
+        "children", "endings", "inputs", "instruction", "is_last", "key", "length", "likeliest",
+        "options", "parent", "results", "work",
+    )  # fmt: skip
 
     def __init__(
         self, parent: Step | None, options: Any, instruction: Any, inputs: Sequence[Var] = ()
@@ -56,11 +61,14 @@ class Step:
         self.parent, self.options = parent, options
         self.instruction: Any = instruction
         self.inputs = inputs
+        self.key: Any = None
+        self.likeliest = _NO_STEP
         self.children: dict[Any, list[Step]] = {}
         self.endings: dict[Any, _Ending] = {}
         outputs = instruction.outputs if instruction else ()
-        self.results = [(x, (x.shape, x.dtype, x.ndim, x.size)) for x in outputs]
+        self.results = [(x, x.shape, x.dtype, x.ndim, x.size) for x in outputs]
         self.length: int = parent.length + 1 if parent else 0
+        self.is_last = self.length >= recording.MAX_INSTRUCTIONS
         self.work: float = parent.work if parent else 0
         for var in (*instruction.variables(), *outputs) if instruction else ():
             self.work += 0.4 + var.size / ELEMENTS_PER_CALL
@@ -77,6 +85,10 @@ class Step:
         return whole.without_dead_code(effects=any(x.op.effectful for x in whole.instructions))
 
 
+_NO_STEP: Step = object.__new__(Step)
+_NO_STEP.key = None
+
+
 @dataclass(eq=False)
 class _Ending:
     program: Program
@@ -90,13 +102,14 @@ class Segment:
 
     Attributes:
         known: The variable of each input.
-        acts: It has a collective, which must run exactly once.
+        actor: If it has a collective, which must run exactly once, the thread that will run it.
     """
 
-    __slots__ = ("acts", "futures", "inputs", "known", "last")
+    __slots__ = ("actor", "futures", "inputs", "known", "last")
 
     def __init__(self, root: Step) -> None:
-        self.last, self.acts = root, False
+        self.last = root
+        self.actor: int | None = None
         self.inputs: list[Value] = []
         self.known: dict[Any, Var] = {}
         self.futures: list[Future] = []
@@ -106,7 +119,9 @@ class Segment:
         deferral = context.deferral
         if deferral is not None and deferral.segment is self:
             deferral.flush()
-        elif self.acts:
+        elif self.actor == threading.get_ident():
+            raise TraceError("this tensor has no value: its step ended before the ranks' exchange.")
+        elif self.actor:
             while self.futures:
                 time.sleep(0.001)
         else:
@@ -116,7 +131,7 @@ class Segment:
         """Give a value to each future that something still holds."""
         counts = list(map(sys.getrefcount, self.futures))
         held = [x for x, count in zip(self.futures, counts, strict=False) if count > UNSHARED]
-        if held or self.acts:
+        if held or self.actor:
             arrays = compute(self.last, tuple([future.var for future in held]), self.inputs)
             for future, array in zip(held, arrays, strict=True):
                 future.array = array
@@ -151,7 +166,7 @@ class Segments:
     ) -> Step:
         """A step that defers this operation, or else says that it must run at once."""
         self.size += 1
-        if self.size > MAX_INSTRUCTIONS:  # calls that are under way keep their part of the old trie
+        if self.size > MAX_STEPS:  # calls that are under way keep their part of the old trie
             self.root, self.size, self._expansions = Step(None, None, None), 0, {}
         outputs = infer(op, operands, options)
         if outputs is None and op.composite:

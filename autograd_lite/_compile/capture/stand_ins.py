@@ -10,7 +10,7 @@ from autograd_lite._core import Op, Options, Value
 from autograd_lite._objects.source import user_line
 from autograd_lite._ops import elementwise as ew
 from autograd_lite._ops.mathematics import floor_divide, remainder
-from autograd_lite._program.program import Program, Var
+from autograd_lite._program.program import Instruction, Program, Var
 from autograd_lite._program.recorder import Recorder
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.tensor import Tensor
@@ -23,6 +23,11 @@ OPERATORS: dict[Op, Any] = {
     ew.greater_equal: operator.ge, ew.equal: operator.eq, ew.not_equal: operator.ne,
 }  # fmt: skip
 """The arithmetic on scalar inputs that a guard can repeat in Python."""
+
+
+def is_stand_in(value: Any) -> bool:
+    """Whether a value belongs to a recording."""
+    return issubclass(type(value), Tensor) and isinstance(value._trace, Rehearsal)
 
 
 class _Scalar(Tensor):
@@ -63,9 +68,10 @@ class Rehearsal(Recorder):
 
     def record(self, op: Op, operands: list[Any], options: Options) -> list[Any]:
         outputs = super().record(op, operands, options)
-        values = [self._scalars.get(x) if type(x) is Var else x for x in operands]
-        if op in OPERATORS and all(isinstance(x, int | float | np.floating) for x in values):
-            self._scalars[outputs[0]] = OPERATORS[op](*values)
+        if op in OPERATORS and not outputs[0].shape:
+            values = [self._scalars.get(x) if type(x) is Var else x for x in operands]
+            if all(isinstance(x, int | float | np.floating) for x in values):
+                self._scalars[outputs[0]] = OPERATORS[op](*values)
         return outputs
 
     def item(self, scalar: Tensor) -> Value:
@@ -85,10 +91,15 @@ class Rehearsal(Recorder):
     def refuse_numpy_types(self, outputs: list[Any]) -> None:
         """Raise if `%`, `//` or a comparison of floats gave a NumPy type, unlike Python's."""
         steps = self.program.instructions
+        if not any(map(_loses_python_type, steps)):
+            return
         used = Program([], steps, outputs).without_dead_code(effects=False).uses()
         for step in steps:
-            if (step.op in (remainder, floor_divide) or step.outputs[0].dtype == bool) and all(
-                x.weak if type(x) is Var else type(x) in (int, float) for x in step.operands
-            ):
-                if used[step.outputs[0]]:
-                    raise TraceError(f"{user_line()}\nThis computes with a float that changes.")
+            if used[step.outputs[0]] and _loses_python_type(step):
+                raise TraceError(f"{user_line()}\nThis computes with a float that changes.")
+
+
+def _loses_python_type(step: Instruction) -> bool:
+    return (step.op in (remainder, floor_divide) or step.outputs[0].dtype == bool) and all(
+        x.weak if type(x) is Var else type(x) in (int, float) for x in step.operands
+    )

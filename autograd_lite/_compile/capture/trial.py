@@ -17,10 +17,12 @@ from autograd_lite._compile.capture.observation import (
     Retracing,
     changes_text,
 )
+from autograd_lite._compile.capture.places import Place
 from autograd_lite._compile.capture.reachable import MAX_ITEMS
 from autograd_lite._compile.capture.recording import Kind, NeedsPython, Recording, Source, record
 from autograd_lite._compile.capture.replay import Replay
 from autograd_lite._compile.capture.script import MISS
+from autograd_lite._compile.capture.stand_ins import is_stand_in
 from autograd_lite._objects.source import SourceLine, definition_line, error_line, user_line
 from autograd_lite._objects.tree import flatten, is_record, kinds
 from autograd_lite._program.recorder import READS_VALUE
@@ -84,6 +86,7 @@ class Trial:
             self.reasons += [Reason(x, READS_VALUE) for x in deferral.reads or () if x not in lines]
         self._inputs.remember(seen.state, leaves, self._arguments)
         self._tensors = seen.state.tensors
+        del deferral.report, seen.found  # a cycle would keep the arguments until a collection
         return result
 
     @contextmanager
@@ -150,8 +153,19 @@ class Trial:
             return self._explained(retracing.error or error, error)
         finally:
             self._set_flags(before=True)
+            stored = self._remove_stand_ins()
+        if stored:
+            return Reason(seen.last_write, changes_text(stored[0].path))
         recording.flags = seen.flags
         return recording
+
+    def _remove_stand_ins(self) -> list[Place]:
+        """The real call may have stored an argument where it already was, and so looked pure."""
+        places = self._seen.state.places.values()
+        found = [(place, x) for place, x in places if is_stand_in(place.get())]
+        for place, value in found:
+            place.set(value)
+        return [place for place, _ in found]
 
     def _explained(self, cause: BaseException, error: BaseException) -> Reason:
         """Why the function did with stand-ins what it did not do with the real values."""

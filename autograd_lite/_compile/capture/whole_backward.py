@@ -3,9 +3,8 @@
 Its operands are the seeds and all that the nodes saved. Its option describes the graph.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,16 +16,18 @@ from autograd_lite._tensor.deferred import Deferred
 _PLAIN = frozenset([Deferred, np.ndarray, float, int, bool, np.float32, np.float64])
 
 
-def _reverse_pass(*values: Value, graph: Any, seeds: Any, kept: Sequence[int]) -> tuple[Value, ...]:
-    rest = iter(values)
-    nodes: list[Node] = []
-    for op, options, wanted, shape, dtype, sources, reads in graph:
+def _reverse_pass(*values: Value, graph: Any, order: Any, seeds: Any, kept: Any) -> Value:
+    rest, saved = iter(values), []
+    for op, _, _, shape, _, sources, reads in graph:
+        count = len(sources)
+        saved.append([next(rest) if reads >> i & 1 else None for i in range(count)] + [None])
+        if reads >> count:
+            saved[-1][-1] = tuple(islice(rest, len(shape))) if op.multiple else next(rest)
+    nodes: dict[int, Node] = {}
+    for i in order:
+        op, options, wanted, shape, dtype, sources, _ = graph[i]
         inputs = [nodes[x] if type(x) is int else Node(x, None) for x in sources]
-        saved: list[Value] = [None] * (len(inputs) + 1)
-        for i in reads:
-            several = op.multiple and i == len(inputs)
-            saved[i] = tuple(islice(rest, len(shape))) if several else next(rest)
-        nodes.append(Node(shape, dtype, op, options, inputs, wanted, op and saved))
+        nodes[i] = Node(shape, dtype, op, options, inputs, wanted, op and saved[i])
     starts = [(nodes[i], np.ones(nodes[i].shape, nodes[i].dtype) if one else next(rest))
               for i, one in seeds]  # fmt: skip
     ends = [nodes[i] for i in kept]
@@ -37,7 +38,7 @@ def _reverse_pass(*values: Value, graph: Any, seeds: Any, kept: Sequence[int]) -
 reverse_pass = Op(
     "reverse_pass",
     _reverse_pass,
-    infer=lambda *values, graph, seeds, kept: [graph[i][3:5] for i in kept],
+    infer=lambda *values, graph, order, seeds, kept: [graph[i][3:5] for i in kept],
     composite=True,
     multiple=True,
 )
@@ -47,50 +48,53 @@ def deferred_backward(
     deferral: Any, seeds: list[tuple[Node, Value]], keep: Callable[[Any], bool], retain_graph: bool
 ) -> dict[Any, Value] | None:
     """What `backward` returns, or None if it has to run node by node."""
-    nodes = _earliest_first([node for node, _ in seeds])
-    positions = {node: i for i, node in enumerate(nodes)}
-    graph, values = [], []
-    for node in nodes:
-        op, sources, reads = node.op, [], []
+    roots = dict.fromkeys([node for node, _ in seeds])
+    nodes, positions = list(roots), {node: i for i, node in enumerate(roots)}
+    graph: list[Any] = []  # per node: what `Node` takes, and which saved values it has
+    values: list[Value] = []
+    for node in nodes:  # which grows
+        op, saved, sources, reads = node.op, node.saved, [], 0
         if op is not None:
-            if node.saved is None or (op.effectful and op is not require):
+            if saved is None or ((op.effectful or op.multiple) and not _can_wait(op)):
                 return None
-            if op.multiple and not (op.view or op.composite):  # a decomposition's rule may raise
-                return None
-            for i, x in enumerate(node.saved):
+            bit = 1
+            for x in saved:
                 if x is not None:
-                    reads.append(i)
+                    reads |= bit
                     if type(x) is tuple:
                         values += x
                     elif type(x) is int and abs(x) > 2 and op in (multiply, divide):
                         values.append(float(x))  # it may be a step count
                     else:
                         values.append(x)
-            for x, wanted in zip(node.inputs, node.wanted, strict=False):
-                sources.append(positions[x] if wanted else shape_of(x))
+                bit += bit
+            wanted, i = node.wanted, 0
+            for x in node.inputs:
+                if not wanted[i]:
+                    sources.append(shape_of(x))
+                elif x in positions:
+                    sources.append(positions[x])
+                else:
+                    sources.append(positions.setdefault(x, len(nodes)))
+                    nodes.append(x)
+                i += 1  # noqa: SIM113
         graph.append((op, node.options, node.wanted, node.shape, node.dtype, sources, reads))
+    orders = [node.order for node in nodes]
     ones = [type(g) is np.ndarray and g.size == 1 and g.item() == 1 for _, g in seeds]
     values += [g for (_, g), one in zip(seeds, ones, strict=True) if not one]
     kept = [i for i, node in enumerate(nodes) if keep(node)]
     if not kept or not _PLAIN.issuperset(map(type, values)):
         return None
     starts = [(positions[node], one) for (node, _), one in zip(seeds, ones, strict=True)]
-    gradients = deferral.apply(
-        reverse_pass, values, {"graph": graph, "seeds": starts, "kept": kept}
-    )
+    earliest_first = sorted(range(len(nodes)), key=orders.__getitem__, reverse=True)
+    options = {"graph": graph, "order": earliest_first, "seeds": starts, "kept": kept}
+    gradients = deferral.apply(reverse_pass, values, options)
     for node in () if retain_graph else nodes:
         if (op := node.op) is not None and not (op.multiple and op.view):
             node.saved = None
     return {nodes[i]: g for i, g in zip(kept, gradients, strict=True)}
 
 
-def _earliest_first(roots: list[Node]) -> list[Node]:
-    """The nodes that a gradient reaches from these."""
-    nodes = list(dict.fromkeys(roots))
-    seen = set(nodes)
-    for node in nodes:
-        for source, wanted in zip(node.inputs, node.wanted, strict=False):
-            if wanted and source not in seen:
-                seen.add(source)
-                nodes.append(source)
-    return sorted(nodes, key=attrgetter("order"), reverse=True)
+def _can_wait(op: Op) -> bool:
+    """Whether its rule neither acts nor raises, as a decomposition's may."""
+    return op is require if op.effectful else op.view or op.composite

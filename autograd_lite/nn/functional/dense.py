@@ -13,7 +13,14 @@ from autograd_lite._ops.elementwise import require, where
 from autograd_lite._ops.indexing import take
 from autograd_lite._tensor.context import scoped
 from autograd_lite._tensor.mutability import is_scalar
-from autograd_lite._tensor.tensor import Tensor, as_setting, as_tensor, as_value, is_tensor
+from autograd_lite._tensor.tensor import (
+    Tensor,
+    as_setting,
+    as_tensor,
+    as_value,
+    is_tensor,
+    plain_values,
+)
 from autograd_lite.errors import ShapeError, UnsupportedError
 
 
@@ -60,6 +67,9 @@ def checked_indices(
             f"{name}: each {noun} must be an integer, not {indices.dtype}. Use .astype(int)."
         )
     indices = indices if indices.dtype == np.int64 else indices.astype(np.int64)
+    (array,) = plain_values([indices]) or [None]
+    if type(array) is np.ndarray and array.size and array.view(np.uint64).max() < count:
+        return indices  # the usual case, in one pass: a negative number counts as a huge one
     ok = (indices >= 0) & (indices < count)
     ok = ok if ignored is None else ok | (indices == ignored)
     return require(indices, ok, error=_OutOfRange(name, noun, count))

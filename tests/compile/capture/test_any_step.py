@@ -318,6 +318,26 @@ def arguments_that_are_written_or_tracked(wrap):
 
 
 @program()
+def an_argument_that_is_stored_where_it_already_is(wrap):
+    holder = types.SimpleNamespace(x=X.copy())
+
+    @wrap
+    def f(x):
+        holder.x = x
+        return x * 2
+
+    for x in (holder.x, holder.x, X * 3):
+        yield f(x), holder.x is x
+
+
+@program(recordings=2)
+def a_new_argument_that_gets_tracked_inside(wrap):
+    f = wrap(lambda x: (np.sin(x.requires_grad_()).sum().backward(), x.grad)[1])
+    for i in range(9):
+        yield f(x := ag.Tensor(X * i)), x
+
+
+@program()
 def threads_that_the_step_waits_for(wrap):
     w = ag.Tensor(X)
     with ThreadPoolExecutor(1) as pool:
