@@ -14,7 +14,7 @@ class GradientError(RuntimeError, TypeError):
 
 
 class TraceError(RuntimeError, TypeError):
-    """The function does something that `compile` cannot replay or `vmap` cannot batch."""
+    """The function does something that `vmap` cannot batch, or a strict `compile` cannot replay."""
 
 
 class UnsupportedError(TypeError):

@@ -94,7 +94,7 @@ def constant(array: Any, like: Any) -> Tensor:
 
 
 def values_of(value: Any) -> np.ndarray:
-    """The plain values, for what has no gradient. `compile` and `vmap` refuse this."""
+    """The plain values, for what has no gradient. `vmap` and a recorder refuse this."""
     return value._array() if isinstance(value, Tensor) else as_array(value)
 
 
