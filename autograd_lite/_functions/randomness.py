@@ -92,6 +92,6 @@ def generator() -> "np.random.Generator":
     """A NumPy generator seeded from the state, for initialisation and shuffling."""
     if context.recorder is not None:
         raise TraceError(
-            f"{user_line()}\nThis initialises a layer or shuffles data. Do that outside the function."
+            f"{user_line()}\nThis initialises a layer or shuffles data. Do that outside."
         )
     return np.random.default_rng(next_key().item())

@@ -37,10 +37,14 @@ class Deferred(Tensor):
     """Stands for a plain array, so that rules and transforms can compute with it."""
 
     __slots__ = ("dtype", "ndim", "shape", "size")
+    shape: Any
+    dtype: Any
+    ndim: Any
+    size: Any
 
     def __init__(self, future: Future) -> None:
         x = future.var
-        self.shape, self.dtype, self.ndim, self.size = x.shape, x.dtype, x.ndim, x.size  # type: ignore[misc]
+        self.shape, self.dtype, self.ndim, self.size = x.shape, x.dtype, x.ndim, x.size
         self._data, self._trace, self._version = future, DEFERRED, 0
         self._node = self._grad = self._view = self._name = self._layout = self._mutability = None
 

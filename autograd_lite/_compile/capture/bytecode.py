@@ -52,7 +52,8 @@ def uses(code: CodeType) -> dict[int, Use]:
             prefix = []
     targets = {step.argval for step in steps if step.opcode in dis.hasjrel}
     last_jump = {_line(step): i for i, step in enumerate(steps) if "_IF_" in step.opname}
-    found, i = {}, 0
+    found: dict[int, Use] = {}
+    i = 0
     while i < len(steps):
         step, first, chain = steps[i], i, []
         i += 1

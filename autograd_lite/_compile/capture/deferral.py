@@ -94,6 +94,8 @@ class Deferral:
         segment = self.segment
         key: list[Any] = [op]
         fresh: list[Any] = []  # the operands that become inputs of the segment
+        operand: Any
+        name: Any
         pending = False
         for x in values:
             kind = type(x)
@@ -165,9 +167,11 @@ class Deferral:
         op, operands, inputs = key[0], [], []
         self.wasted += 10
         for x in key[1:]:
-            if type(x) is tuple and type(x[0]) is tuple:
-                inputs.append(x := Var(x[0], np.dtype(x[1]), weak=x is _FLOAT))
-            operands.append(x[2] if type(x) is tuple else x)
+            if type(x) is tuple and type(x[0]) is tuple:  # a shape and a dtype
+                inputs.append(Var(x[0], np.dtype(x[1]), weak=x is _FLOAT))
+                operands.append(inputs[-1])
+            else:
+                operands.append(x[2] if type(x) is tuple else x)
         arrays = [x for x in operands if type(x) is Var and not x.weak]
         small = all(x.size <= 1 for x in arrays) and "shape" not in options
         small &= not self._segments.lockstep
@@ -279,7 +283,7 @@ def is_collective(op: Op) -> bool:
 
 
 def _as_input(op: Op, x: Value, values: Sequence[Value]) -> Value:
-    """A scalar as a float or an array, which may differ on the next call; or as a constant."""
+    """A scalar as a float or an array, which may differ on the next call; or else a constant's key."""
     kind = type(x)
     if kind is int and op in _ARITHMETIC and 2 < abs(x) < 2**53:
         if any(hasattr(other, "dtype") and is_float(other) for other in values):

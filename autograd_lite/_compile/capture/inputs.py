@@ -1,8 +1,8 @@
 """`Inputs`: which values a recording takes as inputs, and which as constants.
 
-Tensors, array arguments and large arrays are always inputs. Any other value starts as a constant. If it changes,
-it is *moving*, and becomes an input. If Python then has to read it, it is *pinned* as a constant.
-An argument is known by its position among the leaves, and a place by its identity.
+Tensors, array arguments and large arrays are always inputs. Any other value starts as a constant.
+If it changes, it is *moving*, and becomes an input. If Python then has to read it, it is *pinned*
+as a constant. An argument is known by its position among the leaves, and a place by its identity.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -58,9 +58,9 @@ class Inputs:
         state, constants, last_arguments = self._last
         stuck, changed = [], dict(state.changes())
         for identity, (place, value) in state.places.items():
-            if changed.pop(identity, None) or id(value) in changed:
-                if not self._moves(identity, place.get(), value):
-                    stuck.append((state.lines[identity], place.path))
+            has_changed = changed.pop(identity, None) or id(value) in changed
+            if has_changed and not self._moves(identity, place.get(), value):
+                stuck.append((state.lines[identity], place.path))
         held = {id(value) for _, value in state.places.values() if kind_of(value) is Kind.ARRAY}
         stuck += [(state.lines[key], path) for key, path in changed.items() if key not in held]
         for i, before in constants.items() if arguments == last_arguments else ():

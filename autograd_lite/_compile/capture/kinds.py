@@ -121,7 +121,6 @@ def is_users_class(kind: type) -> bool:
     return not (library(kind) or native or isinstance(constructor, types.BuiltinFunctionType))
 
 
-@functools.lru_cache(maxsize=1024)
 def is_transparent(kind: type) -> bool:
     """Whether an instance is only its attributes and its items."""
     return all(_is_transparent_base(base) for base in kind.__mro__)

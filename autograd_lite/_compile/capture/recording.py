@@ -290,7 +290,8 @@ def _note_effects(recorder: Recorder, recording: Recording, capture: Capture) ->
     if grad is not capture.grad_var or (grad is None and not capture.grad_read):
         if grad is not None and not tensor.is_leaf:
             raise NeedsPython(
-                "This continues backward() into a graph that was built outside. Detach the tensor, or compute it inside."
+                "This continues backward() into a graph that was built outside. "
+                "Detach the tensor, or compute it inside."
             )
         recording.grads[capture] = grad
 

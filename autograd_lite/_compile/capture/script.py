@@ -42,7 +42,7 @@ class Script:
         self.add(f"if {condition}: return {self.name(MISS)}")
 
     def miss_if_absent(self) -> None:
-        """Miss if any line so far reads an item, attribute or cell that is gone, or divides by 0."""
+        """Miss if any line so far reads something that is gone, or divides by 0."""
         self._lines = [
             "try:",
             *[f"    {line}" for line in self._lines],

@@ -53,7 +53,8 @@ def deferred_backward(
     graph: list[Any] = []  # per node: what `Node` takes, and which saved values it has
     values: list[Value] = []
     for node in nodes:  # which grows
-        op, saved, sources, reads = node.op, node.saved, [], 0
+        op, saved, reads = node.op, node.saved, 0
+        sources: list[Any] = []  # per input: its position in `nodes`, or only its shape
         if op is not None:
             if saved is None or ((op.effectful or op.multiple) and not _can_wait(op)):
                 return None
