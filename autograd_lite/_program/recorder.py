@@ -32,6 +32,7 @@ READS_VALUE = (
     "depends on values, such as x[mask], do). Use np.where(condition, a, b), or return the tensor "
     "and read it outside."
 )
+HANDLES_ERROR = "This handles an error that depends on values. Test for that with np.where."
 UNREAD: Any = object()
 """The `_grad` of a shadow until the recorded function reads or sets it."""
 

@@ -58,7 +58,7 @@ class Tensor(ArrayMethods):
         if isinstance(data, Tensor):
             if not requires_grad or data._current()._trace.level > 0:
                 data._refuse_to_drop_gradient("Tensor(t)", "t.copy(), or t.detach() to drop it")
-            data = data.detach()
+            data = wrap(data.detach())
             data = data if dtype is None else cast(data, np.dtype(dtype))
         else:
             array = as_array(data, dtype).copy(order="K")

@@ -171,7 +171,8 @@ class Subject:
 
     def step(self, *tensors):
         outputs = self.f(*tensors)
-        weighted_sum(outputs, self.weights).backward()
+        if (total := weighted_sum(outputs, self.weights)).requires_grad:
+            total.backward()
         return outputs
 
 

@@ -58,8 +58,13 @@ def namespace(constants, ours, wide=False, rounded=lambda value: value):
     types = {name: WIDE[name] if wide else np.dtype(name) for name in WIDE}
     helpers = {name: getattr(cases, name) for name in ("assigned", "after", "patches")}
     libraries = {"np": np, "ag": ag, "special": scipy.special, **layers.NAMES}
-    own = {"OURS": ours, "r": rounded}
+    own = {"OURS": ours, "r": (lambda value: rounded(no_half(value))) if wide else rounded}
     return libraries | helpers | types | own | constants
+
+
+def no_half(value):
+    """A function of small integers is float16, through which no finite difference passes."""
+    return value.astype(float) if getattr(value, "dtype", None) == np.float16 else value
 
 
 def is_moderate(value):

@@ -42,11 +42,13 @@ class Deferral:
     Attributes:
         tentative: The call may yet be replayed instead, so nothing is compiled for it.
         reads: The lines that read a value, if the call is being observed; otherwise None.
+        failed_at: The line of an operation that raised.
         report: Is told what else would keep a replay from doing the same.
         reversible: `exchange` can take back all that the call did to tensors.
         saved, wasted: The work that native code has saved, and that logging has cost for nothing.
     """
 
+    failed_at: SourceLine | None = None
     report: Callable[[str], None] = staticmethod(lambda text: None)
 
     def __init__(self, segments: Segments, observed: bool = False, tentative: bool = False) -> None:
@@ -199,7 +201,12 @@ class Deferral:
         return pending or op is not slice_  # whose key may be new on every call
 
     def _at_once(self, op: Op, values: Sequence[Value], options: Options) -> Value:
-        return run(op, [x._data.result() if type(x) is Deferred else x for x in values], options)
+        arrays = [x._data.result() if type(x) is Deferred else x for x in values]
+        try:
+            return run(op, arrays, options)
+        except Exception:
+            self.failed_at = user_line()
+            raise
 
     def _accepts_error_state(self) -> bool:
         raises = raises_on_errors()
@@ -283,7 +290,7 @@ def is_collective(op: Op) -> bool:
 
 
 def _as_input(op: Op, x: Value, values: Sequence[Value]) -> Value:
-    """A scalar as a float or an array, which may differ on the next call; or else a constant's key."""
+    """A scalar as a float or an array, which may differ on the next call; or a constant's key."""
     kind = type(x)
     if kind is int and op in _ARITHMETIC and 2 < abs(x) < 2**53:
         if any(hasattr(other, "dtype") and is_float(other) for other in values):

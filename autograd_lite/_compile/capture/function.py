@@ -37,8 +37,10 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_REPLAYS = 64
-MAX_CHANGES = 2  # recordings that changing Python values may cause, unless replays come between
-CALLS_TO_SETTLE = 16  # so many replays make up for those
+MAX_CHANGES = (
+    2  # recordings in a row that one changing value may cause, unless many replays come between
+)
+CALLS_TO_SETTLE = 16  # that many
 FIRST_AUDIT = 8192  # the call at which a replay is first checked against the Python again
 
 
@@ -80,8 +82,8 @@ class _Backoff:
     def __init__(self) -> None:
         self.failures = self._left = 0
 
-    def fail(self) -> None:
-        self._left = 4 ** min(self.failures, 6) - 1
+    def fail(self, longest: int = 4096) -> None:
+        self._left = min(4 ** min(self.failures, 6), longest) - 1
         self.failures += 1
 
     def waits(self) -> bool:
@@ -162,7 +164,8 @@ class _Capture:
         self.calls = self.recordings = self._python_calls = 0
         self.next_audit = FIRST_AUDIT
         self._observing, self._deferring = _Backoff(), _Backoff()
-        self._changes = self._replayed_before = 0
+        self._changes: dict[Reason, int] = {}  # how many recordings in a row each has caused
+        self._replayed_before = 0
         self._distrusted = self._warned = False
 
     def run_python(self, args: Any, kwargs: Any) -> Any:
@@ -212,11 +215,10 @@ class _Capture:
     def _changing(self, changes: list[Reason]) -> Reason | None:
         """A value that has caused too many recordings for the replays that they gave."""
         replayed = self.calls - self._python_calls
-        if not changes or replayed - self._replayed_before >= CALLS_TO_SETTLE:
-            self._changes = 0
-        self._changes += bool(changes)
+        before = {} if replayed - self._replayed_before >= CALLS_TO_SETTLE else self._changes
+        self._changes = {change: before.get(change, 0) + 1 for change in changes}
         self._replayed_before = replayed
-        return changes[0] if self._changes > MAX_CHANGES else None
+        return next((x for x, count in self._changes.items() if count > MAX_CHANGES), None)
 
     def _record(self, trial: Trial, audited: list[Replay], recordings: int) -> Any:
         """Add a replay of an observed call. If that can take the call's place, give its result."""
@@ -245,7 +247,7 @@ class _Capture:
 
     def _give_up(self, reasons: list[Reason]) -> None:
         self.reasons = reasons
-        self._observing.fail()
+        self._observing.fail(longest=256)  # in a notebook, the line may soon be gone
         lasting = self._observing.failures > 1 or not all(reason.passing for reason in reasons)
         if lasting and not self._warned:
             self._warned = True

@@ -66,7 +66,7 @@ class Inputs:
         for i, before in constants.items() if arguments == last_arguments else ():
             if not same(now := leaves[i], before):
                 if not self._moves(i, now, before):
-                    stuck.append((line, f"an argument of type {type(now).__name__}"))
+                    stuck.append((line, f"argument {i + 1}, of type {type(now).__name__}"))
                 if is_record(type(now)) and type(now) is type(before):
                     self._opened.add(type(now))
         text = "This uses {}, which keeps changing. Keep that value in a Tensor."

@@ -52,12 +52,13 @@ IMPURE_METHODS: dict[type, set[str]] = {
 }
 """The methods of known kinds that reach outside the process."""
 
-_REFLECTIVE = getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter
-_REFLECTIVE += (operator.methodcaller,)  # type: ignore[assignment]
+_REFLECTIVE = getattr, hasattr, setattr, delattr, vars, operator.attrgetter, operator.methodcaller
 _TYPE_TESTS = isinstance, type, hasattr, callable, np.isscalar
 _DESCRIPTORS = property, staticmethod, classmethod, functools.cached_property
-CONTAINERS = object, tuple, list, dict, set, types.SimpleNamespace, argparse.Namespace
-CONTAINERS += collections.deque, collections.OrderedDict, collections.defaultdict  # type: ignore[assignment]
+CONTAINERS = (
+    *(object, tuple, list, dict, set, types.SimpleNamespace, argparse.Namespace),
+    *(collections.deque, collections.OrderedDict, collections.defaultdict),
+)
 _HEAP_TYPE, _IMMUTABLE_OR_FINAL = 1 << 9, 1 << 8 | 1 << 7  # flags of a class
 
 
@@ -67,6 +68,12 @@ def module_of(value: Any) -> str:
         name = value.__globals__.get("__name__", "")
         return "collections" if name.startswith("namedtuple_") else name
     return getattr(getattr(value, "__objclass__", value), "__module__", None) or ""
+
+
+def described(kind: type) -> str:
+    """A class's name, after its package's."""
+    package = module_of(kind).partition(".")[0].lstrip("_")
+    return kind.__name__ if package in ("builtins", "main__") else f"{package}.{kind.__name__}"
 
 
 def is_pure(value: Any) -> bool:

@@ -15,7 +15,7 @@ from autograd_lite._compile.capture.kinds import OURS
 from autograd_lite._compile.capture.places import Place
 from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._objects.reach import ENTROPY
-from autograd_lite._objects.source import SourceLine, library
+from autograd_lite._objects.source import SourceLine, library, user_line
 from autograd_lite._tensor.context import context
 
 MAX_INSTRUCTIONS_WATCHED = 3_000_000
@@ -169,7 +169,15 @@ class Observation(_Tracer):
         if id(code) not in self._done:
             self._done[id(code)] = code, set()
             self.state.enter(code)
+        if context.deferral is None and not self.reasons and library(frame.f_back):
+            self._check_custom_operation(frame)
         return True
+
+    def _check_custom_operation(self, frame: FrameType) -> None:
+        """In a replay, it would see Python's state as it is before the call."""
+        for _, path in self.state.changes():
+            text = f"A custom operation runs while {path} is changed. Change that outside."
+            self.add(Reason(user_line(frame.f_back), text))
 
     def instruction(self, frame: FrameType) -> None:
         code, offset = frame.f_code, frame.f_lasti
@@ -193,7 +201,7 @@ class Observation(_Tracer):
             self.state.use(use, frame.f_globals)
             if use.writes:
                 self._writer, self.last_write = (frame, frame.f_lineno), self.state.line
-            self._find_unknown()
+            self._find_unknown(frame)
 
     def finish(self) -> None:
         """After the call, look for the changes that no line was seen to make."""
@@ -204,9 +212,11 @@ class Observation(_Tracer):
             text = "This runs too much Python to follow, or under a debugger. Move loops that do "
             self.add(Reason(self.state.line, f"{text}not involve tensors out of the function."))
 
-    def _find_unknown(self) -> None:
+    def _find_unknown(self, frame: FrameType | None = None) -> None:
         unknown, self._unknown = self.state.unknown[self._unknown :], len(self.state.unknown)
         for line, path, kind in unknown:
+            if frame and frame.f_code.co_filename.startswith(_INSTALLED):
+                path, kind = frame.f_globals["__name__"].partition(".")[0], "a library"
             self.add(
                 Reason(
                     line,

@@ -220,7 +220,7 @@ class Reachable:
                 self._object(value, path)
         elif issubclass(kind, enum.Enum):
             self._follow(path, kind, value._value_)
-        elif issubclass(kind, kinds.INERT):
+        elif issubclass(kind, kinds.INERT) or library(kind) == "typing":
             self._follow(path, *value if kind is frozenset else ())
         elif kind in (np.ndarray, bytearray) and not np.asarray(value).dtype.hasobject:
             self._array(value, path)
@@ -238,7 +238,7 @@ class Reachable:
         elif kinds.is_transparent(kind):
             self._object(value, path)
         else:
-            self._refuse(path, f"a {kind.__name__}")
+            self._refuse(path, f"a {kinds.described(kind)}")
 
     def _array(self, value: Any, path: str) -> None:
         self.lines[id(value)] = self.line
@@ -273,7 +273,8 @@ class Reachable:
             self._name(Scope.ANY, "")
         if kinds.is_type_test(value):
             self.type_test = self.type_test or self.line
-        for cell in getattr(value, "__closure__", None) or ():  # it may wrap the user's function
+        cells = type(value) is types.FunctionType and value.__closure__  # it may wrap the user's
+        for cell in cells or ():
             self._follow(path, Place(cell, "cell_contents", True, path).get())
 
     def _class(self, kind: type) -> None:

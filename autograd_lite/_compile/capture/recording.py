@@ -5,16 +5,16 @@ import operator
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.capture.places import ATOMS, Place
+from autograd_lite._compile.capture.places import ATOMS, Place, same
 from autograd_lite._compile.capture.stand_ins import Rehearsal
-from autograd_lite._core import backward, conjugated
+from autograd_lite._compile.capture.tracked import CompiledBackward, record_backward
 from autograd_lite._objects.tree import (
     LEAF,
     Structure,
@@ -25,11 +25,11 @@ from autograd_lite._objects.tree import (
     unflatten,
 )
 from autograd_lite._program.program import Program, Var
-from autograd_lite._program.recorder import UNREAD, Capture, Recorder
+from autograd_lite._program.recorder import HANDLES_ERROR, UNREAD, Capture, Recorder
 from autograd_lite._tensor.mutability import is_scalar
 from autograd_lite._tensor.tensor import Tensor, as_array
 from autograd_lite._tensor.views import ViewLink
-from autograd_lite.errors import GradientError
+from autograd_lite._transforms.custom_op import UserOp
 
 _swaps: dict[int, tuple[int, list[tuple[Place, Any, Any]]]] = {}  # those in force, and their thread
 
@@ -45,6 +45,11 @@ class Kind(enum.Enum):
     ARRAY = enum.auto()
     FLOAT = enum.auto()
     CONSTANT = enum.auto()  # a Python value, which must stay the same
+
+
+_TYPES: dict[Kind, Any] = {
+    Kind.TENSOR: Tensor, Kind.ARRAY: np.ndarray | np.generic, Kind.FLOAT: float,
+}  # fmt: skip
 
 
 @dataclass(eq=False)
@@ -67,6 +72,17 @@ class Result(NamedTuple):
     scalar: bool = False
     view: tuple["Result", ViewLink] | None = None  # of a result or an input that others can see
 
+    def is_like(self, real: Any) -> bool:
+        """Whether a replay would return the kind of thing that the real call did."""
+        if self.kind is Kind.CONSTANT:
+            return same(self.value, real) or type(self.value) is type(real) is np.ndarray
+        if self.view:
+            return (self.view[0].kind is Kind.TENSOR) == isinstance(real, Tensor)
+        if not isinstance(real, _TYPES[self.kind]):
+            return False
+        is_computed = type(self.value) is Var and self.kind is not Kind.FLOAT
+        return not is_computed or np.can_cast(real.dtype, self.value.dtype, "equiv")
+
 
 @dataclass(eq=False)
 class Recording:
@@ -80,8 +96,7 @@ class Recording:
         writes: The captured tensors that got a new value.
         grads: Those that got a new `.grad`, which may be None.
         tracked: The results that `backward()` can still pass through.
-        reverse: Their backward pass, from residuals and then one gradient per tracked result, to
-            one gradient per entry of `leaves`.
+        backward: Their backward passes.
     """
 
     program: Program
@@ -96,9 +111,7 @@ class Recording:
     writes: dict[Capture, Any] = field(default_factory=dict)
     grads: dict[Capture, Any] = field(default_factory=dict)
     tracked: list[Result] = field(default_factory=list)
-    leaves: list[Capture] = field(default_factory=list)
-    residuals: list[Var] = field(default_factory=list)
-    reverse: Program | None = None
+    backward: list[CompiledBackward] = field(default_factory=list)
 
     def whole_program(self) -> Program:
         """The program, with all that it writes and returns as its outputs."""
@@ -112,11 +125,11 @@ def record(
     function: Callable[..., Any],
     arguments: Structure,
     sources: Sequence[Source],
-    outside: Container[int],
+    outside: Mapping[int, Any],
 ) -> Recording:
     """Record `function`, whose (args, kwargs) are the sources without a place, in `arguments`.
 
-    `outside` has the ids of the objects that it can reach.
+    `outside` has the objects that it can reach, by id.
     """
     recorder = Rehearsal()
     with recorder.active():
@@ -126,13 +139,16 @@ def record(
         with _swapped_in(stand_ins):
             returned = function(*call[0], **call[1])
         _refuse_changed_arguments(call, arguments, given)
+        _refuse_custom_operations(recorder, outside)
         for source, stand_in in stand_ins.items():
             if source.kind is Kind.ARRAY and recorder.operand(stand_in) is not source.var:
                 raise NeedsPython("This writes to a plain array. Make that a Tensor.")
         leaves, structure = flatten(returned, field_names)
         passed = {id(x) for x in _mutable_containers(call, arguments)}
         for x in _mutable_containers(returned, structure):
-            if id(x) in outside or id(x) in passed or type(x) is defaultdict:
+            if type(x) is defaultdict:
+                raise NeedsPython("This returns a defaultdict. Return a dict.")
+            if id(x) in outside or id(x) in passed:
                 raise NeedsPython(
                     f"This returns a {type(x).__name__} that is not new. Return a copy."
                 )
@@ -145,7 +161,10 @@ def record(
         )  # fmt: skip
         for capture in captures:
             _note_effects(recorder, recording, capture)
-        _record_backward(recorder, recording, [r for r in found.distinct.values() if not r.view])
+        nodes = [(r, r.tensor._node) for r in found.distinct.values() if r.tensor is not None]
+        tracked = [(result, node) for result, node in nodes if node and not node.freed]
+        recording.tracked = [result for result, _ in tracked]
+        recording.backward = record_backward(recorder, [node for _, node in tracked])
         recorder.refuse_numpy_types(recording.whole_program().outputs)
     return recording
 
@@ -193,6 +212,16 @@ def _refuse_changed_arguments(call: Any, arguments: Structure, leaves: list[Any]
         raise NeedsPython
 
 
+def _refuse_custom_operations(recorder: Rehearsal, outside: Mapping[int, Any]) -> None:
+    """Raise if one of them could not do in a replay what it did in the real call."""
+    if recorder.trial_failed:
+        raise NeedsPython(HANDLES_ERROR)
+    for op in {step.op for step in recorder.program.instructions if isinstance(step.op, UserOp)}:
+        functions = op.custom.forward, op.custom.backward
+        if id(op.custom) not in outside and not all(id(f) in outside for f in functions):
+            raise NeedsPython(f"This makes the custom operation {op.name}. Make it outside.")
+
+
 def _mutable_containers(tree: Any, structure: Structure) -> Iterator[Any]:
     if structure.kind is None:
         return
@@ -223,7 +252,7 @@ class _Results:
         recorder: Recorder,
         leaves: list[Any],
         stand_ins: dict[Source, Any],
-        outside: Container[int],
+        outside: Mapping[int, Any],
     ) -> None:
         self._recorder, self._outside = recorder, outside
         self.distinct = {
@@ -243,8 +272,9 @@ class _Results:
     def _new(self, leaf: Any) -> Result:
         recorder = self._recorder
         if type(leaf) is np.ndarray and not leaf.dtype.hasobject:
-            if id(leaf) in self._outside or id(leaf.base) in self._outside:
-                raise NeedsPython("This returns an array from outside. Return a copy.")
+            arrays = (x for x in self._outside.values() if type(x) is np.ndarray)
+            if any(np.may_share_memory(leaf, x) for x in arrays):
+                return Result(Kind.CONSTANT, leaf)
             return Result(Kind.ARRAY, leaf.copy())
         if isinstance(leaf, ATOMS):
             return Result(Kind.CONSTANT, leaf)
@@ -277,7 +307,8 @@ class _Results:
 
 def _note_effects(recorder: Recorder, recording: Recording, capture: Capture) -> None:
     tensor, shadow = capture.tensor, capture.shadow
-    if shadow._node is not capture.node:
+    refrozen = shadow._node and capture.node and shadow.is_leaf and tensor.is_leaf
+    if shadow._node is not capture.node and not refrozen:
         raise NeedsPython("This changes whether an outside tensor is tracked. Do that outside.")
     if (value := recorder.operand(shadow)) is not capture.var:
         views = [other.tensor._view for other in recording.captures]
@@ -294,45 +325,3 @@ def _note_effects(recorder: Recorder, recording: Recording, capture: Capture) ->
                 "Detach the tensor, or compute it inside."
             )
         recording.grads[capture] = grad
-
-
-def _record_backward(recorder: Recorder, recording: Recording, results: list[Result]) -> None:
-    """Record the backward pass of the results that are still tracked, as a program of its own."""
-    tracked = [
-        r for r in results if r.tensor is not None and r.tensor._node and not r.tensor._node.freed
-    ]
-    if not tracked:
-        return
-    program = recording.program
-    inputs, steps = len(program.inputs), len(program.instructions)
-    nodes = [result.tensor._node for result in tracked]  # type: ignore[union-attr]
-    seeds = [(n, conjugated(recorder.input(np.ones(n.shape, n.dtype)))) for n in nodes if n]
-    leaves = {capture.node: capture for capture in recording.captures if capture.node}
-    try:
-        found = backward(seeds, leaves.__contains__, retain_graph=True)
-    except GradientError:  # part of their graph is freed, so a later pass would raise too
-        found = {}
-    outputs = [recorder.operand(conjugated(g)) for g in found.values()]
-    reverse = Program(program.inputs[inputs:], program.instructions[steps:], outputs)
-    del program.inputs[inputs:], program.instructions[steps:]
-    if not found:
-        return
-    recording.tracked, recording.leaves = tracked, [leaves[node] for node in found]
-    recording.residuals, recording.reverse = _take_residuals(program, reverse), reverse
-
-
-def _take_residuals(forward: Program, reverse: Program) -> list[Var]:
-    """Make what `reverse` needs from `forward` its first inputs, and return those.
-
-    Views are taken again in the backward pass, so that only what they show is kept.
-    """
-    own = {*reverse.inputs, *[var for step in reverse.instructions for var in step.outputs]}
-    needed = {x: None for step in reverse.instructions for x in step.variables() if x not in own}
-    needed |= {x: None for x in reverse.outputs if type(x) is Var and x not in own}
-    for step in reversed(forward.instructions):
-        if step.op.view and step.outputs[0] in needed:
-            del needed[step.outputs[0]]
-            needed |= dict.fromkeys(step.variables())
-            reverse.instructions.insert(0, step)
-    reverse.inputs[:0] = needed
-    return list(needed)

@@ -68,8 +68,8 @@ class _Call:
             self._set_gradient(capture, grad)
         gradients = range(len(recording.writes), len(self._outputs))
         results = [*map(self._result, recording.results)]
-        if recording.reverse is not None:
-            self._track(recording.reverse, [*map(self._result, recording.tracked)])
+        for backward in recording.backward:
+            self._track(backward)
 
         program = Program(recording.program.inputs, recording.program.instructions, self._outputs)
         replaces = {i: self._slots[capture.var] for i, capture in enumerate(recording.writes)}
@@ -175,17 +175,18 @@ class _Call:
             return []
         return [f"{name}._grad = {self._script.call(mutable, self._tensor(result.grad))}"]
 
-    def _track(self, reverse: Program, results: list[str]) -> None:
+    def _track(self, backward: CompiledBackward) -> None:
         """Join the results to the graph, with what their backward pass will need."""
         recording, expressions = self._recording, self._expressions
         unchanged = {c.var for c in recording.captures if c not in recording.writes}
         residuals = [
             expressions[var] if var in unchanged else self._output(var)
-            for var in recording.residuals
+            for var in backward.residuals
         ]
-        leaves = [expressions[capture] for capture in recording.leaves]
+        results = [self._result(recording.tracked[i]) for i in backward.results]
+        leaves = [expressions[capture] for capture in backward.leaves]
         lists = map(_listed, (results, leaves, residuals))
-        self._afterwards.append(self._script.call(CompiledBackward(reverse).attach, *lists))
+        self._afterwards.append(self._script.call(backward.attach, *lists))
 
 
 def _listed(expressions: Iterable[str]) -> str:

@@ -50,6 +50,7 @@ class Rehearsal(Recorder):
     def __init__(self) -> None:
         super().__init__()
         self.conditions: dict[Var, bool] = {}
+        self.trial_failed = False  # an operation raised on the examples, as it may not on others
         self._given: dict[Var, Value] = {}
         self._scalars: dict[Var, Value] = {}  # those that follow from the scalar inputs alone
 
@@ -73,6 +74,13 @@ class Rehearsal(Recorder):
             if all(isinstance(x, int | float | np.floating) for x in values):
                 self._scalars[outputs[0]] = OPERATORS[op](*values)
         return outputs
+
+    def _try_out(self, op: Op, operands: list[Any], options: Options) -> list[Var]:
+        try:
+            return super()._try_out(op, operands, options)
+        except Exception:
+            self.trial_failed = True
+            raise
 
     def item(self, scalar: Tensor) -> Value:
         result = super().item(scalar)

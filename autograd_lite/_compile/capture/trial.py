@@ -19,13 +19,20 @@ from autograd_lite._compile.capture.observation import (
 )
 from autograd_lite._compile.capture.places import Place
 from autograd_lite._compile.capture.reachable import MAX_ITEMS
-from autograd_lite._compile.capture.recording import Kind, NeedsPython, Recording, Source, record
+from autograd_lite._compile.capture.recording import (
+    Kind,
+    NeedsPython,
+    Recording,
+    Result,
+    Source,
+    record,
+)
 from autograd_lite._compile.capture.replay import Replay
 from autograd_lite._compile.capture.script import MISS
 from autograd_lite._compile.capture.stand_ins import is_stand_in
 from autograd_lite._objects.source import SourceLine, definition_line, error_line, user_line
-from autograd_lite._objects.tree import flatten, is_record, kinds
-from autograd_lite._program.recorder import READS_VALUE
+from autograd_lite._objects.tree import field_names, flatten, is_record, kinds
+from autograd_lite._program.recorder import HANDLES_ERROR, READS_VALUE
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite.errors import LimitError, TraceError
 
@@ -33,12 +40,19 @@ _TYPE_TEST = (
     "This depends on whether a value is an array, a float or a tensor. Pass tensors, or do it "
     "outside the function."
 )
+_OTHER_RESULT = "This returns a number that a replay would give another type. Return a tensor."
+_READS_INPUT = (
+    "This needs the values of an array argument or of a changing float, as np.asarray, math and "
+    "the index of a plain array do. Do it outside the function, or start from ag.asarray."
+)
 
 
 class Trial:
-    """Attributes:
-    changes: What has changed since the last trial, as reasons to give if that goes on.
-    reasons: What keeps Python running.
+    """`run` it, and if that gives no reasons, `record` it while it is `taken_back`.
+
+    Attributes:
+        changes: What has changed since the last trial, as reasons to give if that goes on.
+        reasons: What keeps Python running.
     """
 
     def __init__(
@@ -82,10 +96,12 @@ class Trial:
         seen.finish()
         if len(self._leaves) > MAX_ITEMS:
             seen.add(Reason(self._line, "An argument holds too many values. Pass an array."))
+        if deferral.failed_at:
+            seen.add(Reason(deferral.failed_at, HANDLES_ERROR, passing=True))
         if self.reasons:
             self.reasons += [Reason(x, READS_VALUE) for x in deferral.reads or () if x not in lines]
         self._inputs.remember(seen.state, leaves, self._arguments)
-        self._tensors = seen.state.tensors
+        self._tensors, self._result = seen.state.tensors, result
         del deferral.report, seen.found  # a cycle would keep the arguments until a collection
         return result
 
@@ -156,6 +172,10 @@ class Trial:
             stored = self._remove_stand_ins()
         if stored:
             return Reason(seen.last_write, changes_text(stored[0].path))
+        leaves = flatten(self._result, field_names)[0]
+        alike = map(Result.is_like, recording.results, leaves)
+        if len(leaves) != len(recording.results) or not all(alike):
+            return Reason(self._line, _OTHER_RESULT)
         recording.flags = seen.flags
         return recording
 
@@ -173,7 +193,9 @@ class Trial:
         if isinstance(cause, Diverged):
             return Reason(line, _TYPE_TEST)
         if isinstance(cause, TraceError | LimitError):
-            return Reason(line, str(cause).rpartition("\n")[2])
+            text = str(cause).rpartition("\n")[2]
+            only_now = text == READS_VALUE and line not in (self._deferral.reads or ())
+            return Reason(line, _READS_INPUT if only_now else text)
         return Reason(line, f"This works on an array or a float, but not on a tensor: {cause}")
 
     def replay(self, recording: Recording) -> Replay:

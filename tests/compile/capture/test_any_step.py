@@ -407,6 +407,74 @@ def a_counter_on_a_class_and_cached_functions(wrap):
         yield [f(X) for f in functions], Counter.count
 
 
+@program(replays=True)
+def results_that_are_used_apart(wrap):
+    trunk, first, second, alone = (nn.Linear(4, 4) for _ in range(4))
+    layers = nn.ModuleList([trunk, first, second, alone])
+    f = wrap(lambda x: (h := trunk(x), first(h).sum(), second(h).sum(), alone(x).sum()))
+    for i, (x, _) in enumerate(batches(4)):
+        layers.zero_grad()
+        h, *losses, other = f(x)
+        (losses[i % 2] + (h * h).sum() if i > 1 else losses[i % 2]).backward()
+        yield h.grad, [[] if p.grad is None else p.grad for p in layers.parameters()]
+        other.backward()
+        yield alone.weight.grad
+
+
+@program(replays=True, recordings=1)
+def a_model_that_is_frozen_for_a_moment(wrap):
+    maker, judge = nn.Linear(4, 4), network()
+
+    @wrap
+    def step(x):
+        maker.zero_grad()
+        judge.requires_grad_(False)
+        judge(maker(x)).sum().backward()
+        judge.requires_grad_(True)
+        return judge(ag.Tensor(x) * 2), ag.Tensor(x) * 2
+
+    for x, _ in batches(3):
+        out, doubled = step(x)
+        out.sum().backward()
+        yield doubled, maker.weight.grad, judge[0].weight.grad
+
+
+@program()
+def custom_operations_that_raise_or_read_state(wrap):
+    def root(x):
+        if x[0] < 0:
+            raise ValueError
+        return np.sqrt(x) * (1 + model.training), None
+
+    def guarded(x, s):
+        try:
+            return op(x)
+        except ValueError:
+            return x * 0
+
+    def evaluated(x, s):
+        model.eval()
+        y = op(abs(x))
+        model.train()
+        return y
+
+    def made_inside(x, s):
+        return ag.custom_op(lambda v: (v * s, None), lambda g, cache: g * s)(x)
+
+    model, op = network(), ag.custom_op(root, lambda g, cache: g)
+    for f in map(wrap, (guarded, evaluated, made_inside)):
+        yield [f(ag.Tensor([s]), s) for s in (-1.0, 4.0, 9.0, -1.0, 4.0, 16.0)]
+
+
+@program()
+def a_schedules_count_and_a_class_of_python(wrap):
+    optimizer = ag.optim.SGD(network().parameters(), lr=1.0)
+    schedule = ag.optim.lr_scheduler.StepLR(optimizer, 2)
+    f = wrap(lambda: (schedule.step(), schedule.last_epoch, schedule.get_last_lr())[1:])
+    g = wrap(lambda x: x if isinstance(x, types.FunctionType) else x * 2)
+    yield [(f(), g(X)) for _ in range(4)]
+
+
 # Branches
 
 
@@ -571,11 +639,11 @@ def test_captured_data_is_not_copied(tmp_path):
     table = np.ones((2**13, 2**9))
     mapped = np.memmap(tmp_path / "data", float, "w+", shape=table.shape)
     rows, first = ag.compile(lambda i: table[i] * 2), ag.compile(lambda x: x + mapped[3, :4])
-    rows(ag.Tensor([0]))
+    rows(np.array([0]))
     with at_most(8):
         for size in (2, 3, 4):
             table[0] = mapped[3] = size
-            assert rows(ag.Tensor([0] * size)).max() == 2 * size
+            assert rows(np.array([0] * size)).max() == 2 * size
             assert first(X)[0] == 1 + size
     assert not rows.why_slow()
 

@@ -93,7 +93,7 @@ UNKNOWN_STATE = {
     "np.random.rand(4)": ["np.random.seed(1)"],
     "h.mean().item()": [],
     "(0.5 if isinstance(x, np.ndarray) else 0.25)": [],
-    "pool.submit(lambda: h.detach().sum().item()).result()": [],
+    "pool.submit(lambda: h.detach().mean().item()).result()": [],
 }
 PURE = [
     "average.assign(0.9 * average + 0.1 * h.detach().mean(0))",
