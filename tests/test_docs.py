@@ -106,7 +106,7 @@ def test_links_lead_to_files():
         ("A picture, after folding", "viz.drawing", "MAX_DETOUR"),
         ("Operations written as formulas", "viz.derivation", "MAX_OPERATIONS"),
         ("Items of one list", "_compile.capture.reachable", "MAX_ITEMS"),
-        ("Replays", "_compile.capture.function", "MAX_REPLAYS"),
+        ("Replays", "_compile.capture.dispatcher", "MAX_REPLAYS"),
         ("Eager kernels", "_compile.eager.kernels", "MAX_KERNELS"),
     ],
 )

@@ -84,7 +84,10 @@ class Recorder(Trace):
     def active(self) -> Iterator[None]:
         """Record what this thread does in the block. Nothing outside the program changes."""
         try:
-            with context.setting(recorder=self, deferral=None), mode.setting(observers=()):
+            with (
+                context.setting(recorder=self, deferral=None, journal=None),
+                mode.setting(observers=()),
+            ):
                 yield
         finally:
             self.finished = True

@@ -13,6 +13,7 @@ R = TypeVar("R")
 class Context(ThreadState):
     recorder: Any = None  # the `Recorder` that stands between tensors and their arrays
     deferral: Any = None  # the `Deferral` of the compiled function whose Python is running
+    journal: Any = None  # the `Journal` of what that function writes
     scope: Any = None  # (module or function name, enclosing scope): one tuple per call
     outer_levels: Any = None  # a linked stack of the levels that `no_grad` blocks will restore
     key_filters: tuple[Callable[[Value], Value], ...] = ()  # how transforms adapt a random key

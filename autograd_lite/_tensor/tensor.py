@@ -85,6 +85,8 @@ class Tensor(ArrayMethods):
 
     @staticmethod
     def _reverse_pass(seeds: Any, keep: Any, retain_graph: bool) -> dict[Any, Value]:
+        if context.journal is not None:
+            context.journal.note_backward()
         deferral = context.deferral
         return (backward if deferral is None else deferral.backward)(seeds, keep, retain_graph)
 
@@ -244,8 +246,8 @@ class Tensor(ArrayMethods):
                 f"a {cell.dtype} tensor cannot have a gradient. Use a float type, "
                 "such as Tensor(data, requires_grad=True, dtype=float)."
             )
-        if context.deferral is not None:
-            context.deferral.note_write(cell)
+        if context.journal is not None:
+            context.journal.note_write(cell)
         cell._view, cell._mutability = None, ARRAY  # a leaf is there to be updated
         cell._adopt(LabelledNode(cell.shape, cell.dtype) if wanted else None)
 
@@ -271,8 +273,8 @@ class Tensor(ArrayMethods):
             if value.shape != self.shape:
                 raise ShapeError(f"grad: shape {value.shape} is not its owner's, {self.shape}.")
             value = mutable(cast(value, self.dtype))
-        if context.deferral is not None:
-            context.deferral.note_write(self)
+        if context.journal is not None:
+            context.journal.note_write(self)
         (self if context.recorder is None else self._current())._grad = value
 
     def backward(self, grad: Any = None, retain_graph: bool = False) -> None:
@@ -285,8 +287,8 @@ class Tensor(ArrayMethods):
         BaseTensor.backward(self, None if grad is None else as_tensor(grad), retain_graph)
 
     def _add_to_grad(self, g: Value) -> None:
-        if context.deferral is not None:
-            context.deferral.note_write(self)
+        if context.journal is not None:
+            context.journal.note_write(self)
         earlier = self._grad if context.recorder is None else self.grad
         total = self._grad = wrap(g if earlier is None else earlier._current()._data + g)
         total._mutability = ARRAY

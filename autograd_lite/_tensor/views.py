@@ -135,8 +135,8 @@ def refresh(view: Any) -> None:
     if known.is_copy():
         view._view = None
         return
-    if context.deferral is not None:
-        context.deferral.note_write(view)
+    if context.journal is not None:
+        context.journal.note_write(view)
     with mode.setting(no_grad_level=known.no_grad_level):
         become(view, known.read(root) if known.path else root.detach())
     view._view = known._replace(version=version)

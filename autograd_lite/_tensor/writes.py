@@ -26,8 +26,8 @@ def write(cell: Any, fresh: Any) -> None:
         )
     if cell._view is not None and not cell._view.is_copy():
         return _write_to_root(cell._view, fresh)
-    if context.deferral is not None and fresh._data is not cell._data:
-        context.deferral.note_write(cell)
+    if context.journal is not None and fresh._data is not cell._data:
+        context.journal.note_update(cell)
     if cell._trace.level < 0:  # it stands for a plain array
         cell._trace.overwrite(cell, fresh)
     elif cell._trace.is_tracking or not _keep_derivatives(cell, fresh):
@@ -73,7 +73,7 @@ def slice_writer(cell: Any) -> Callable[..., Value]:
     ordinary = cell._trace is TAPE and type(cell._data) is np.ndarray and cell._view is None
     if not ordinary or cell._data.size < IN_PLACE_SIZE or mode.observers:
         return set_slice
-    if context.deferral is not None and context.deferral.reads is not None:
+    if context.journal is not None and context.journal.observed:
         return set_slice  # the call may have to be taken back
     refuses = cell._mutability is READ_ONLY or (_is_tracked_leaf(cell) and TAPE.is_tracking)
     return set_slice if refuses else _set_slice_in_place

@@ -43,9 +43,14 @@ def update_with(
     if arrays is None:
         for target, result in zip(targets, op(*operands, **options), strict=True):
             target._write(cast(result, target.dtype))
-    elif (deferral := context.deferral) is not None:
-        for target, result in zip(targets, deferral.apply(op, arrays, options), strict=True):
-            deferral.note_write(target)
+        return
+    if context.journal is not None:
+        for target in targets:
+            context.journal.note_update(target)
+    if context.deferral is not None:
+        for target, result in zip(
+            targets, context.deferral.apply(op, arrays, options), strict=True
+        ):
             dtype = target._data.dtype
             set_data(target, result if result.dtype is dtype else cast(result, dtype))
     else:

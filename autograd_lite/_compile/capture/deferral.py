@@ -7,12 +7,13 @@ plain one does. An operation that could raise is checked, or run, at the line th
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
-from weakref import ref
 
 import numpy as np
 from numpy import ndarray
 
 from autograd_lite._compile.capture.error_state import ERROR_STATE, raises_on_errors
+from autograd_lite._compile.capture.journal import Journal
+from autograd_lite._compile.capture.outlining import Activity
 from autograd_lite._compile.capture.segments import NATIVE_CALL, Segment, Segments, Step, interpret
 from autograd_lite._compile.capture.whole_backward import deferred_backward, reverse_pass
 from autograd_lite._core import ELEMENTWISE, Node, Op, Options, Value, backward, mode
@@ -24,13 +25,10 @@ from autograd_lite._program import recorder
 from autograd_lite._program.program import Var
 from autograd_lite._tensor.context import context
 from autograd_lite._tensor.deferred import DEFERRED, Deferred, Future, computed
-from autograd_lite._tensor.ownership import next_version
-from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._transforms.boundary import run
 
 # The user's arrays may change before they are needed, so a segment keeps copies.
 _LARGEST_COPY, _MOST_COPIED = 2**24, 2**28  # in bytes
-_PASSES_PER_STEP = 16  # a call with more backward passes is a training loop, not a step
 _ARITHMETIC = frozenset([add, subtract, multiply, divide])
 _FLOAT = ((), float)
 _new = object.__new__
@@ -41,10 +39,11 @@ class Deferral:
 
     Attributes:
         tentative: The call may yet be replayed instead, so nothing is compiled for it.
+        compiles: It stops being tentative once it is known that it will not be replayed.
         reads: The lines that read a value, if the call is being observed; otherwise None.
         failed_at: The line of an operation that raised.
         report: Is told what else would keep a replay from doing the same.
-        reversible: `exchange` can take back all that the call did to tensors.
+        reversible: The journal can take back all that the call did.
         saved, wasted: The work that native code has saved, and that logging has cost for nothing.
     """
 
@@ -55,20 +54,20 @@ class Deferral:
         self._segments, self.segment = segments, Segment(segments.root)
         self.tentative, self.reversible = tentative, True
         self.reads: dict[SourceLine, None] | None = {} if observed else None
-        self.saved = self.wasted = 0.0
-        self._before: dict[int, tuple[Any, ...]] = {}
+        self.saved = self.wasted = self._flushed = 0.0
+        self.journal = Journal(observed)
         self._error_state: Any = False  # the last one that was found to be harmless
         self._borrowed: set[int] = set()  # arrays too large to copy, whose operations cannot wait
-        self._copied = self._passes = 0
+        self._copied = 0
+        self._has_read = False
+        self.compiles = True
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Run the function. If it returns, some of its operations may still be pending."""
         try:
             context.deferral = self
-            return function(*args, **kwargs)
+            return self.journal.call(function, args, kwargs)
         except KeyboardInterrupt:
-            self.exchange()
-            self.forget()
             raise
         except BaseException:
             self.flush()
@@ -221,9 +220,6 @@ class Deferral:
         self, seeds: Iterable[tuple[Node, Value]], keep: Callable[[Any], bool], retain_graph: bool
     ) -> dict[Any, Value]:
         """The core's reverse pass, as one operation where that is possible."""
-        self._passes += 1
-        if not self._passes % _PASSES_PER_STEP and self.reads is None:
-            self.forget()
         found = None if mode.observers else deferred_backward(self, [*seeds], keep, retain_graph)
         return backward(seeds, keep, retain_graph) if found is None else found
 
@@ -233,7 +229,8 @@ class Deferral:
         """Python is about to read this value."""
         if self.reads is not None:
             self.reads[user_line()] = None
-            self.tentative &= type(value) is not Deferred
+            self._has_read = True
+            self.tentative &= type(value) is not Deferred or not self.compiles
 
     def flush(self) -> None:
         """Compute what is pending. If that fails, no tensor has changed."""
@@ -242,13 +239,21 @@ class Deferral:
             return
         self.segment = Segment(self._segments.root)
         self.reversible &= not segment.actor
+        self._flushed += segment.last.work
         try:
             segment.fulfil(self._compute)
         except BaseException:
-            self.exchange()
-            self.forget()
+            self.journal.undo()
             raise
         segment.futures = []
+        self.journal.settle()
+
+    def activity(self) -> Activity:
+        """What an observed call has done since this was last asked."""
+        work = self._flushed + self.segment.last.work
+        done = Activity(work, tuple(self.journal.updates), self._has_read)
+        self.journal.updates, self._has_read, self._flushed = [], False, self._flushed - work
+        return done
 
     def _compute(self, last: Step, outputs: tuple[Var, ...], inputs: list[Value]) -> list[Value]:
         ending = self._segments.ending(
@@ -259,29 +264,6 @@ class Deferral:
             return interpret(ending.program, inputs)
         self.saved += last.work - NATIVE_CALL
         return ending.executable(inputs)
-
-    # Writing
-
-    def note_write(self, tensor: Tensor) -> None:
-        """The value or the gradient of this tensor is about to change."""
-        entry, data = self._before.get(id(tensor)), tensor._data
-        if entry is not None and entry[0]() is tensor:
-            return
-        if type(data) is not Deferred or data._data.segment is None:  # or else the call made it
-            state = data, tensor._trace, tensor._node, tensor._grad, tensor._view
-            self._before[id(tensor)] = ref(tensor), state
-
-    def exchange(self) -> None:
-        """Give the tensors that the call wrote their state from before it; or, again, after it."""
-        for key, (reference, state) in list(self._before.items()):
-            if (x := reference()) is not None:
-                self._before[key] = reference, (x._data, x._trace, x._node, x._grad, x._view)
-                x._data, x._trace, x._node, x._grad, x._view = state
-                x._version = next_version()
-
-    def forget(self) -> None:
-        """Leave the tensors as they are now, for good."""
-        self._before.clear()
 
 
 def is_collective(op: Op) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from autograd_lite._compile.capture.bytecode import uses
 from autograd_lite._compile.capture.kinds import OURS
+from autograd_lite._compile.capture.outlining import Activity
 from autograd_lite._compile.capture.places import Place
 from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._objects.reach import ENTROPY
@@ -131,11 +132,16 @@ class Observation(_Tracer):
         reasons: What keeps Python running, in the order in which it was found.
         flags: The places that went from True to False or back, which a replay can do too.
         path: The offset of each instruction that ran, outside custom operations.
+        lines: What happened at each line of the outermost function.
         last_write: The last line that may have changed an object.
     """
 
     def __init__(
-        self, roots: Iterable[tuple[str, Any]], line: SourceLine, found: Callable[[Reason], None]
+        self,
+        roots: Iterable[tuple[str, Any]],
+        line: SourceLine,
+        found: Callable[[Reason], None],
+        activity: Callable[[], Activity],
     ) -> None:
         super().__init__()
         self.state, self.path, self.last_write = Reachable(roots, line), array("i"), line
@@ -146,9 +152,14 @@ class Observation(_Tracer):
         self._changed: set[Any] = set()
         self._writer: tuple[FrameType, int] | None = None  # a line whose effect is not checked yet
         self._unknown = 0
+        self.lines: dict[int, Activity] = {}
+        self._activity = activity
+        self._outermost: FrameType | None = None
+        self._outermost_line, self._needed_python = 0, False
 
     def add(self, reason: Reason) -> None:
         """Note a reason, unless its line has one already."""
+        self._needed_python = True
         if all(reason.line != other.line for other in self.reasons):
             self.reasons.append(reason)
             self.found(reason)
@@ -192,6 +203,9 @@ class Observation(_Tracer):
         ):
             self._writer = None
             self._find_changes(self.last_write)
+        self._outermost = self._outermost or frame
+        if frame is self._outermost and frame.f_lineno != self._outermost_line:
+            self._leave_line(frame.f_lineno)
         done = self._done[id(code)][1]
         if offset in done:
             return
@@ -203,11 +217,17 @@ class Observation(_Tracer):
                 self._writer, self.last_write = (frame, frame.f_lineno), self.state.line
             self._find_unknown(frame)
 
+    def _leave_line(self, next_line: int) -> None:
+        activity = self._activity().plus(Activity(needs_python=self._needed_python))
+        line, self._outermost_line, self._needed_python = self._outermost_line, next_line, False
+        self.lines[line] = activity.plus(self.lines.get(line, Activity()))
+
     def finish(self) -> None:
         """After the call, look for the changes that no line was seen to make."""
         self._find_unknown()
         self._find_changes(self._writer and self.last_write)
-        self._writer = self.error = None
+        self._leave_line(0)
+        self._writer = self._outermost = self.error = None
         if not self.complete:
             text = "This runs too much Python to follow, or under a debugger. Move loops that do "
             self.add(Reason(self.state.line, f"{text}not involve tensors out of the function."))

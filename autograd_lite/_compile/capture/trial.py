@@ -17,6 +17,7 @@ from autograd_lite._compile.capture.observation import (
     Retracing,
     changes_text,
 )
+from autograd_lite._compile.capture.outlining import Activity
 from autograd_lite._compile.capture.places import Place
 from autograd_lite._compile.capture.reachable import MAX_ITEMS
 from autograd_lite._compile.capture.recording import (
@@ -53,6 +54,7 @@ class Trial:
     Attributes:
         changes: What has changed since the last trial, as reasons to give if that goes on.
         reasons: What keeps Python running.
+        lines: What happened at each of the function's own lines.
     """
 
     def __init__(
@@ -65,6 +67,7 @@ class Trial:
         if any(is_record(type(leaf)) for leaf in self._leaves):  # it may be one to open by now
             self._leaves, self._arguments = flatten(self._call, inputs.fields)
         self.reasons: list[Reason] = []
+        self.lines: dict[int, Activity] = {}
         self._tensors = self._leaves
 
     def is_inside_transform(self) -> bool:
@@ -76,20 +79,19 @@ class Trial:
         self._deferral, leaves = deferral, self._leaves[:MAX_ITEMS]
 
         def found(reason: Reason) -> None:
-            deferral.tentative = False
+            deferral.tentative &= not deferral.compiles
             self.reasons += [Reason(x, READS_VALUE) for x in deferral.reads or () if x not in lines]
             lines.update(deferral.reads or ())
             self.reasons += [reason] * (reason.line not in lines)
             if strict:
-                deferral.exchange()
-                deferral.forget()
+                deferral.journal.undo()
                 raise TraceError(self.reasons[0])
 
         lines: set[SourceLine] = set()
         constants = [leaf for leaf in leaves if kind_of(leaf) is Kind.CONSTANT]
         roots = [(getattr(self._function, "__name__", "self"), self._function)]
         roots += [("an argument", value) for value in (*constants, *kinds(self._arguments))]
-        self._seen = seen = Observation(roots, self._line, found)
+        self._seen = seen = Observation(roots, self._line, found, deferral.activity)
         deferral.report = lambda text: seen.add(Reason(user_line(), text))
         with seen.tracing():
             result = deferral.call(self._function, *self._call)
@@ -101,7 +103,7 @@ class Trial:
         if self.reasons:
             self.reasons += [Reason(x, READS_VALUE) for x in deferral.reads or () if x not in lines]
         self._inputs.remember(seen.state, leaves, self._arguments)
-        self._tensors, self._result = seen.state.tensors, result
+        self._tensors, self._result, self.lines = seen.state.tensors, result, seen.lines
         del deferral.report, seen.found  # a cycle would keep the arguments until a collection
         return result
 
@@ -117,17 +119,17 @@ class Trial:
             nonlocal replaced
             result = replay.run(*self._call) if self._deferral.reversible else MISS
             if replaced := result is not MISS:
-                self._deferral.forget()
+                self._deferral.journal.forget()
             return result
 
-        self._deferral.exchange()
+        self._deferral.journal.exchange()
         self._set_flags(before=True)
         try:
             yield settle
         finally:
             self._set_flags(before=False)
             if not replaced:
-                self._deferral.exchange()
+                self._deferral.journal.exchange()
 
     def _set_flags(self, before: bool) -> None:
         for place, flag in self._seen.flags:

@@ -4,6 +4,7 @@ Each runs for a hundred calls, between which its state is changed at random. Eve
 same world twice. `python -m tests.compile.capture.test_random_steps 2000` is the long run.
 """
 
+import linecache
 import random
 import sys
 import warnings
@@ -152,7 +153,11 @@ def check(seed):
     def run(wrap):
         choose, world = random.Random(seed), {"__name__": "world", "rate": 0.5, "rows": 3}
         source, changes = step_and_changes(choose)
-        exec(WORLD + source, world)
+        file = f"<step {seed}>"
+        if seed % 4:  # with its text at hand, a step can be outlined
+            linecache.cache[file] = 0, None, source.splitlines(keepends=True), file
+        exec(WORLD, world)
+        exec(compile(source, file, "exec"), world)
         step, np, often = wrap(world["step"]), world["np"], choose.choice([0.05, 0.15])
         with world["pool"]:
             for call in range(100):

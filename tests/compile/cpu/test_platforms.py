@@ -49,7 +49,7 @@ def programs():
 
     step(ag.rand(4, 8, 8, 3), np.arange(4))
     mathematics(np.ones(19, np.float32), np.ones(19))
-    return [f._capture.replays[0].executable.program for f in (step, mathematics)]
+    return [f._dispatcher.replays[0].executable.program for f in (step, mathematics)]
 
 
 def listen_to_assembly(monkeypatch):
