@@ -16,14 +16,14 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from autograd_lite._compile.capture.deferral import Deferral
+from autograd_lite._compile.capture.defer.deferral import Deferral
+from autograd_lite._compile.capture.defer.journal import Journal
+from autograd_lite._compile.capture.defer.segments import Segments
 from autograd_lite._compile.capture.inputs import Inputs
-from autograd_lite._compile.capture.journal import Journal
-from autograd_lite._compile.capture.observation import Reason
+from autograd_lite._compile.capture.observe.observation import Reason
 from autograd_lite._compile.capture.outlining import Source, has_source
-from autograd_lite._compile.capture.replay import Replay
-from autograd_lite._compile.capture.script import MISS
-from autograd_lite._compile.capture.segments import Segments
+from autograd_lite._compile.capture.record.replay import Replay
+from autograd_lite._compile.capture.record.script import MISS
 from autograd_lite._compile.capture.trial import Trial
 from autograd_lite._compile.runtime.executable import Executable
 from autograd_lite._core import mode

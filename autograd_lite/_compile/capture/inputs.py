@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.observation import Reason
-from autograd_lite._compile.capture.places import Place, same
-from autograd_lite._compile.capture.reachable import Reachable
-from autograd_lite._compile.capture.recording import Kind, Source
+from autograd_lite._compile.capture.observe.observation import Reason
+from autograd_lite._compile.capture.observe.places import Place, same
+from autograd_lite._compile.capture.observe.reachable import Reachable
+from autograd_lite._compile.capture.record.recording import Kind, Source
 from autograd_lite._core.dtypes import is_number
 from autograd_lite._objects.source import SourceLine
 from autograd_lite._objects.tree import Structure, field_names, is_record

@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from autograd_lite._compile.capture.deferral import Deferral
+from autograd_lite._compile.capture.defer.deferral import Deferral
 from autograd_lite._compile.capture.inputs import Inputs, kind_of
-from autograd_lite._compile.capture.observation import (
+from autograd_lite._compile.capture.observe.observation import (
     Diverged,
     Observation,
     Reason,
     Retracing,
     changes_text,
 )
+from autograd_lite._compile.capture.observe.places import Place
+from autograd_lite._compile.capture.observe.reachable import MAX_ITEMS
 from autograd_lite._compile.capture.outlining import Activity
-from autograd_lite._compile.capture.places import Place
-from autograd_lite._compile.capture.reachable import MAX_ITEMS
-from autograd_lite._compile.capture.recording import (
+from autograd_lite._compile.capture.record.recording import (
     Kind,
     NeedsPython,
     Recording,
@@ -28,9 +28,9 @@ from autograd_lite._compile.capture.recording import (
     Source,
     record,
 )
-from autograd_lite._compile.capture.replay import Replay
-from autograd_lite._compile.capture.script import MISS
-from autograd_lite._compile.capture.stand_ins import is_stand_in
+from autograd_lite._compile.capture.record.replay import Replay
+from autograd_lite._compile.capture.record.script import MISS
+from autograd_lite._compile.capture.record.stand_ins import is_stand_in
 from autograd_lite._objects.source import SourceLine, definition_line, error_line, user_line
 from autograd_lite._objects.tree import field_names, flatten, is_record, kinds
 from autograd_lite._program.recorder import HANDLES_ERROR, READS_VALUE

@@ -26,7 +26,7 @@ import autograd_lite as ag
 import autograd_lite.nn.functional as F
 from autograd_lite import nn
 from autograd_lite._compile.capture import dispatcher as capture
-from autograd_lite._compile.capture import reachable
+from autograd_lite._compile.capture.observe import reachable
 from autograd_lite.errors import TraceError
 from tests.compile.capture.outcomes import X, agree, batches, network
 

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture import kinds
-from autograd_lite._compile.capture.bytecode import Scope, Use, attribute_names
-from autograd_lite._compile.capture.kinds import OURS
-from autograd_lite._compile.capture.places import ATOMS, MISSING, Place, same, same_content
+from autograd_lite._compile.capture.observe import kinds
+from autograd_lite._compile.capture.observe.bytecode import Scope, Use, attribute_names
+from autograd_lite._compile.capture.observe.kinds import OURS
+from autograd_lite._compile.capture.observe.places import ATOMS, MISSING, Place, same, same_content
 from autograd_lite._objects.source import SourceLine, library
 from autograd_lite._tensor.tensor import Tensor
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.places import ATOMS
+from autograd_lite._compile.capture.observe.places import ATOMS
 from autograd_lite._core import Op
 from autograd_lite._objects.source import library
 from autograd_lite._tensor.tensor import Tensor

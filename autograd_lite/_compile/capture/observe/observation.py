@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from autograd_lite._compile.capture.bytecode import uses
-from autograd_lite._compile.capture.kinds import OURS
+from autograd_lite._compile.capture.observe.bytecode import uses
+from autograd_lite._compile.capture.observe.kinds import OURS
+from autograd_lite._compile.capture.observe.places import Place
+from autograd_lite._compile.capture.observe.reachable import Reachable
 from autograd_lite._compile.capture.outlining import Activity
-from autograd_lite._compile.capture.places import Place
-from autograd_lite._compile.capture.reachable import Reachable
 from autograd_lite._objects.reach import ENTROPY
 from autograd_lite._objects.source import SourceLine, library, user_line
 from autograd_lite._tensor.context import context
@@ -307,7 +307,9 @@ def _users_line(frame: Any) -> SourceLine:
         library(frame) or frame.f_code.co_filename.startswith((*_INSTALLED, "<string"))
     ):
         frame = (
-            None if frame.f_globals.get("__name__", "").startswith(__package__) else frame.f_back
+            None
+            if frame.f_globals.get("__name__", "").startswith(f"{OURS}._compile.capture")
+            else frame.f_back
         )
     frame = frame or innermost
     return SourceLine(frame.f_code.co_filename, frame.f_lineno)

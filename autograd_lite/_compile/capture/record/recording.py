@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from autograd_lite._compile.capture.places import ATOMS, Place, same
-from autograd_lite._compile.capture.stand_ins import Rehearsal
-from autograd_lite._compile.capture.tracked import CompiledBackward, record_backward
+from autograd_lite._compile.capture.observe.places import ATOMS, Place, same
+from autograd_lite._compile.capture.record.stand_ins import Rehearsal
+from autograd_lite._compile.capture.record.tracked import CompiledBackward, record_backward
 from autograd_lite._objects.tree import (
     LEAF,
     Structure,

@@ -11,11 +11,17 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from autograd_lite._compile.capture.defer.journal import Journal
+from autograd_lite._compile.capture.defer.segments import (
+    NATIVE_CALL,
+    Segment,
+    Segments,
+    Step,
+    interpret,
+)
+from autograd_lite._compile.capture.defer.whole_backward import deferred_backward, reverse_pass
 from autograd_lite._compile.capture.error_state import ERROR_STATE, raises_on_errors
-from autograd_lite._compile.capture.journal import Journal
 from autograd_lite._compile.capture.outlining import Activity
-from autograd_lite._compile.capture.segments import NATIVE_CALL, Segment, Segments, Step, interpret
-from autograd_lite._compile.capture.whole_backward import deferred_backward, reverse_pass
 from autograd_lite._core import ELEMENTWISE, Node, Op, Options, Value, backward, mode
 from autograd_lite._core.dtypes import is_exact, is_float, is_number
 from autograd_lite._objects.source import SourceLine, user_line

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from autograd_lite._compile.capture.deferral import is_collective
-from autograd_lite._compile.capture.guard import Guard
-from autograd_lite._compile.capture.reachable import Reachable
-from autograd_lite._compile.capture.recording import Kind, Recording, Result, Source
-from autograd_lite._compile.capture.script import MISS, Script
-from autograd_lite._compile.capture.tracked import CompiledBackward
+from autograd_lite._compile.capture.defer.deferral import is_collective
+from autograd_lite._compile.capture.observe.reachable import Reachable
+from autograd_lite._compile.capture.record.guard import Guard
+from autograd_lite._compile.capture.record.recording import Kind, Recording, Result, Source
+from autograd_lite._compile.capture.record.script import MISS, Script
+from autograd_lite._compile.capture.record.tracked import CompiledBackward
 from autograd_lite._compile.runtime import buffer_pool
 from autograd_lite._compile.runtime.executable import Executable, canonical, fitted
 from autograd_lite._core import FREED, TAPE, BaseTensor, mode, next_level

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from autograd_lite._compile.capture.error_state import ERROR_STATE, raises_on_errors
-from autograd_lite._compile.capture.places import ATOMS, Place, item_of, same, same_content
-from autograd_lite._compile.capture.reachable import Reachable
-from autograd_lite._compile.capture.recording import Kind, Recording, Source
-from autograd_lite._compile.capture.script import Script
-from autograd_lite._compile.capture.stand_ins import OPERATORS
+from autograd_lite._compile.capture.observe.places import ATOMS, Place, item_of, same, same_content
+from autograd_lite._compile.capture.observe.reachable import Reachable
+from autograd_lite._compile.capture.record.recording import Kind, Recording, Source
+from autograd_lite._compile.capture.record.script import Script
+from autograd_lite._compile.capture.record.stand_ins import OPERATORS
 from autograd_lite._compile.runtime import threads
 from autograd_lite._core import TAPE, mode
 from autograd_lite._objects.tree import Structure, is_record

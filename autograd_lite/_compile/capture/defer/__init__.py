@@ -1,0 +1,1 @@
+"""Really running a function, while its operations wait to run together."""

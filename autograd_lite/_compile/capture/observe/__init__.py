@@ -1,0 +1,1 @@
+"""Learning which Python state a call uses, and whether it changes any."""

@@ -1,0 +1,1 @@
+"""Recording a pure call, and replaying it behind a guard."""
