@@ -184,7 +184,8 @@ class Trial:
     def _remove_stand_ins(self) -> list[Place]:
         """The real call may have stored an argument where it already was, and so looked pure."""
         places = self._seen.state.places.values()
-        found = [(place, x) for place, x in places if is_stand_in(place.get())]
+        found = [(place, x) for place, x in places if place.get() is not x]
+        found = [(place, x) for place, x in found if any(map(is_stand_in, flatten(place.get())[0]))]
         for place, value in found:
             place.set(value)
         return [place for place, _ in found]

@@ -319,15 +319,15 @@ def arguments_that_are_written_or_tracked(wrap):
 
 @program()
 def an_argument_that_is_stored_where_it_already_is(wrap):
-    holder = types.SimpleNamespace(x=X.copy())
+    holder = types.SimpleNamespace(x=(x := X.copy()), pair=(x, 1))
 
     @wrap
     def f(x):
-        holder.x = x
+        holder.x, holder.pair = x, (x, 1)
         return x * 2
 
     for x in (holder.x, holder.x, X * 3):
-        yield f(x), holder.x is x
+        yield f(x), holder.x is x, holder.pair[0] is x
 
 
 @program(recordings=2)

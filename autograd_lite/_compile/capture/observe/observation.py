@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from autograd_lite._compile.capture.observe.bytecode import uses
 from autograd_lite._compile.capture.observe.kinds import OURS
 from autograd_lite._compile.capture.observe.places import Place
-from autograd_lite._compile.capture.observe.reachable import Reachable
+from autograd_lite._compile.capture.observe.reachable import NOT_LOADED, Reachable
 from autograd_lite._compile.capture.outlining import Activity
 from autograd_lite._objects.reach import ENTROPY
 from autograd_lite._objects.source import SourceLine, library, user_line
@@ -196,11 +196,7 @@ class Observation(_Tracer):
             self.path.append(offset)
         if len(self.path) > MAX_INSTRUCTIONS_WATCHED:
             sys.settrace(None)
-        if (
-            self._writer
-            and (frame, frame.f_lineno) != self._writer
-            and _has_left(frame, self._writer)
-        ):
+        if self._writer and _has_left(frame, self._writer):
             self._writer = None
             self._find_changes(self.last_write)
         self._outermost = self._outermost or frame
@@ -237,13 +233,8 @@ class Observation(_Tracer):
         for line, path, kind in unknown:
             if frame and frame.f_code.co_filename.startswith(_INSTALLED):
                 path, kind = frame.f_globals["__name__"].partition(".")[0], "a library"
-            self.add(
-                Reason(
-                    line,
-                    f"This uses {path}, {kind}. {_unknown_fix(path, kind)}",
-                    "not loaded" in kind,
-                )
-            )
+            text = f"This uses {path}, {kind}. {_unknown_fix(path, kind)}"
+            self.add(Reason(line, text, passing=kind == NOT_LOADED))
 
     def _find_changes(self, line: SourceLine | None) -> None:
         self.flags = []

@@ -28,6 +28,7 @@ from autograd_lite._tensor.tensor import Tensor
 
 MAX_ITEMS, MAX_PLACES = 10_000, 100_000  # beyond these, checking costs more than Python does
 MAX_COPIED_BYTES = 2**16  # a larger array is an input of the program, or else keeps Python running
+NOT_LOADED = "a module that was not loaded yet"
 _GENERATE_METHODS = "dataclasses", "reprlib", "typing", "enum"
 
 
@@ -150,7 +151,7 @@ class Reachable:
         candidates = [name, name.partition(".")[0], f"{package}.{name}".rstrip(".")]
         self._follow(name, *[sys.modules[name] for name in candidates if name in sys.modules])
         if sys.modules.keys().isdisjoint(candidates[::2]):
-            self._refuse(name, "a module that was not loaded yet")
+            self._refuse(name, NOT_LOADED)
 
     def _name(self, scope: Scope, name: str) -> None:
         if name in self._named[scope]:

@@ -18,13 +18,13 @@ from autograd_lite._compile.capture.record.script import MISS, Script
 from autograd_lite._compile.capture.record.tracked import CompiledBackward
 from autograd_lite._compile.runtime import buffer_pool
 from autograd_lite._compile.runtime.executable import Executable, canonical, fitted
-from autograd_lite._core import FREED, TAPE, BaseTensor, mode, next_level
+from autograd_lite._core import FREED, TAPE, BaseTensor, Trace, mode, next_level
 from autograd_lite._objects.tree import unflatten
 from autograd_lite._program.program import Program, Var
 from autograd_lite._program.recorder import Capture
 from autograd_lite._tensor.deferred import Deferred, computed
 from autograd_lite._tensor.labels import LabelledNode
-from autograd_lite._tensor.mutability import mutable
+from autograd_lite._tensor.mutability import ARRAY, mutable
 from autograd_lite._tensor.ownership import UNSHARED, next_version, references
 from autograd_lite._tensor.tensor import Tensor
 from autograd_lite._tensor.views import ViewLink
@@ -130,7 +130,7 @@ class _Call:
 
     def _tensor(self, value: Any) -> str:
         array = self._output(value) if type(value) is Var else self._script.name(np.asarray(value))
-        return self._script.call(TAPE.tensor, array)
+        return self._script.call(Trace.tensor, self._script.name(TAPE), array)
 
     def _result(self, result: Result) -> str:
         if id(result) not in self._results:
@@ -173,7 +173,8 @@ class _Call:
     def _give_gradient(self, name: str, result: Result) -> list[str]:
         if result.grad is None:
             return []
-        return [f"{name}._grad = {self._script.call(mutable, self._tensor(result.grad))}"]
+        grad, array = self._tensor(result.grad), self._script.name(ARRAY)
+        return [f"{name}._grad = grad = {grad}", f"grad._mutability = {array}"]
 
     def _track(self, backward: CompiledBackward) -> None:
         """Join the results to the graph, with what their backward pass will need."""
