@@ -86,15 +86,19 @@ class Dispatcher:
         """What the function gives for these arguments."""
         if context.recorder or context.deferral or mode.observers or context.key_filters:
             return self._function(*args, **kwargs)
-        self.calls += 1
-        replays = self.replays
-        for replay in replays if self.calls < self.next_audit else ():
-            result = replay.run(args, kwargs)
-            if result is not MISS:
-                if replay is not replays[0]:
-                    self.replays = [replay, *[x for x in replays if x is not replay]]
-                return result
+        self.calls = calls = self.calls + 1
+        if calls < self.next_audit:
+            replays = self.replays
+            for replay in replays:
+                result = replay.run(args, kwargs)
+                if result is not MISS:
+                    if replay is not replays[0]:
+                        self._move_to_front(replay)
+                    return result
         return self._run_python(args, kwargs)
+
+    def _move_to_front(self, replay: Replay) -> None:
+        self.replays = [replay, *[x for x in self.replays if x is not replay]]
 
     def _run_python(self, args: Any, kwargs: Any) -> Any:
         self._python_calls += 1

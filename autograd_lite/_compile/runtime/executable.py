@@ -167,18 +167,22 @@ class Executable:
                 while status - runtime.BAD_SLOT in self.owned:  # someone took it meanwhile
                     arrays = self.with_own_arrays(list(arrays), owners)
                     status = self._finish(arrays, owners, arena)
-        elif self._is_brief and shared.awake >= self.threads and not shared.words[LEAVING]:
+        elif self._is_brief and (
+            self.threads == 1 or (shared.awake >= self.threads and not shared.words[LEAVING])
+        ):
             status = shared.enter_with_gil(self._last_job, arrays, arena.address)
         else:
             status = self._finish(arrays, owners, arena)
         shared.arenas.append(arena)
         if not self._keeps_arena:
             shared.trim()
+        if not status:
+            return None
         if status == runtime.FAILED:
             if self._retry:
                 return self._retry().run(arrays, owners)
             self._raise_failure(arrays)
-        return status - runtime.BAD_SLOT if status else None
+        return status - runtime.BAD_SLOT
 
     def with_own_arrays(self, arrays: list[Any], owners: tuple[Any, ...]) -> tuple[Any, ...]:
         """`arrays`, after giving a copy to each owner whose array others can see."""

@@ -87,11 +87,13 @@ class Guard:
         elif keys:
             script.miss_if(f"tuple({expression}) != {script.name(keys)}")
             parts = [f"{expression}[{script.name(key)}]" for key in keys]
+        elif children:
+            parts = script.unpack(expression, len(children))
         else:
-            script.miss_if(f"len({expression}) != {len(children)}" if children else expression)
-            parts = [f"{expression}[{i}]" for i in range(len(children))]
+            script.miss_if(expression)
+            parts = []
         for part, child in zip(parts, children, strict=True):
-            yield from self._unpack(script.let(part), child)
+            yield from self._unpack(part if part.isidentifier() else script.let(part), child)
 
     def _check_array(self, source: Source, name: str) -> str:
         """Check an array or a float, but for the dtype, which native code checks."""
@@ -161,16 +163,21 @@ class Guard:
     def _check_python_state(self) -> None:
         script, state = self._script, self._reachable
         inputs = {source.place.identity for source in self._recording.sources if source.place}
+        items = {}  # unpacking checks a length too, and is the quickest way to read a list
         for live, _, kept in state.containers:
-            script.miss_if(f"len({script.name(live)}) != {len(kept)}")
-            if id(live) in state.ordered and len(kept) > (type(live) is dict):
-                keys = [f"key{i}" for i in range(len(kept))]
-                script.add(f"{', '.join(keys)}, = {script.name(live)}")
-                pairs = zip(keys, map(script.name, kept), strict=True)
-                script.miss_if(" or ".join(f"{key} is not {value}" for key, value in pairs))
+            ordered = id(live) in state.ordered and len(kept) > (type(live) is dict)
+            if not kept or not (ordered or type(live) is list):
+                script.miss_if(f"len({script.name(live)}) != {len(kept)}")
+                continue
+            names = script.unpack(script.name(live), len(kept))
+            if ordered:
+                pairs = zip(names, map(script.name, kept), strict=True)
+                script.miss_if(" or ".join(f"{name} is not {key}" for name, key in pairs))
+            else:
+                items |= {(id(live), i): name for i, name in enumerate(names)}
         for identity, (place, value) in state.places.items():
             if identity not in inputs:
-                self._expect(self._read(place), value)
+                self._expect(items.get(identity) or self._read(place), value)
         for place in state.unset.values():
             if not place.attribute:
                 script.miss_if(f"{script.name(place.key)} in {script.name(place.holder)}")

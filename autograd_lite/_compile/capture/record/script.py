@@ -38,6 +38,12 @@ class Script:
         self.add(f"{variable} = {expression}")
         return variable
 
+    def unpack(self, expression: str, count: int) -> list[str]:
+        """Variables for the items of a value, of which there must be `count`."""
+        variables = [f"v{len(self._lines)}_{i}" for i in range(count)]
+        self.add(f"{', '.join(variables)}, = {expression}")
+        return variables
+
     def miss_if(self, condition: str) -> None:
         self.add(f"if {condition}: return {self.name(MISS)}")
 
