@@ -130,24 +130,25 @@ class Dispatcher:
         tentative = bool(outlining) or not self._observing.failures
         deferral = Deferral(self.segments, observed=True, tentative=tentative)
         deferral.compiles = not (outlining and has_source(self._plain))
-        result = trial.run(deferral, self._strict)
+        trial.run(deferral, self._strict)
         if changing and not trial.reasons:
             trial.reasons.append(changing)
         try:
-            replayed = MISS if trial.reasons else self._record(trial, audited, recordings)
+            if not trial.reasons:
+                self._record(trial, audited, recordings)
             if self._strict and trial.reasons:
                 raise TraceError(trial.reasons[0])
         except BaseException:
             deferral.journal.undo()
             raise
-        if replayed is not MISS:
-            return replayed
+        if trial.result is MISS:  # so nothing has happened yet
+            return Journal().call(self._function, args, kwargs)
         deferral.tentative = trial.is_inside_transform() or not deferral.compiles
         deferral.flush()
         if trial.reasons:
             self._outline(trial)
             self._give_up(trial.reasons)
-        return result
+        return trial.result
 
     def _outline(self, trial: Trial) -> None:
         """Give the statements that need no Python a dispatcher of their own, if there are some."""
@@ -191,19 +192,19 @@ class Dispatcher:
         self._replayed_before = replayed
         return next((x for x, count in self._changes.items() if count > MAX_CHANGES), None)
 
-    def _record(self, trial: Trial, audited: list[Replay], recordings: int) -> Any:
-        """Add a replay of an observed call. If that can take the call's place, give its result."""
+    def _record(self, trial: Trial, audited: list[Replay], recordings: int) -> None:
+        """Add a replay of an observed call, and let it take the call's place."""
         with _recording, trial.taken_back() as settle:
             if self.recordings != recordings:  # another thread has just made one
                 return settle(self.replays[0])
             if (recording := trial.record()) is None:
-                return MISS
+                return None
             program = recording.whole_program()
             audited = [x for x in audited if str(x.program.inputs) == str(program.inputs)]
             if audited and not _same_operations(audited[0].program, program):
                 trial.reasons.append(Reason(definition_line(self._function), _UNSEEN))
                 self.replays, self._distrusted = [], True
-                return MISS
+                return None
             return settle(audited[0] if audited else self._add(trial.replay(recording)))
 
     def _add(self, replay: Replay) -> Replay:

@@ -29,7 +29,6 @@ from autograd_lite._compile.capture.record.recording import (
     record,
 )
 from autograd_lite._compile.capture.record.replay import Replay
-from autograd_lite._compile.capture.record.script import MISS
 from autograd_lite._compile.capture.record.stand_ins import is_stand_in
 from autograd_lite._objects.source import SourceLine, definition_line, error_line, user_line
 from autograd_lite._objects.tree import field_names, flatten, is_record, kinds
@@ -55,6 +54,7 @@ class Trial:
         changes: What has changed since the last trial, as reasons to give if that goes on.
         reasons: What keeps Python running.
         lines: What happened at each of the function's own lines.
+        result: What the call gave, or the replay that took its place, which may have missed.
     """
 
     def __init__(
@@ -68,13 +68,14 @@ class Trial:
             self._leaves, self._arguments = flatten(self._call, inputs.fields)
         self.reasons: list[Reason] = []
         self.lines: dict[int, Activity] = {}
+        self.result: Any = None
         self._tensors = self._leaves
 
     def is_inside_transform(self) -> bool:
         """Whether a tensor that the function is known to reach belongs to `grad` or the like."""
         return any(issubclass(type(x), Tensor) and x._current()._trace.level for x in self._tensors)
 
-    def run(self, deferral: Deferral, strict: bool) -> Any:
+    def run(self, deferral: Deferral, strict: bool) -> None:
         """Really call the function. If `strict`, stop it at the first reason."""
         self._deferral, leaves = deferral, self._leaves[:MAX_ITEMS]
 
@@ -94,7 +95,7 @@ class Trial:
         self._seen = seen = Observation(roots, self._line, found, deferral.activity)
         deferral.report = lambda text: seen.add(Reason(user_line(), text))
         with seen.tracing():
-            result = deferral.call(self._function, *self._call)
+            self.result = deferral.call(self._function, *self._call)
         seen.finish()
         if len(self._leaves) > MAX_ITEMS:
             seen.add(Reason(self._line, "An argument holds too many values. Pass an array."))
@@ -103,33 +104,32 @@ class Trial:
         if self.reasons:
             self.reasons += [Reason(x, READS_VALUE) for x in deferral.reads or () if x not in lines]
         self._inputs.remember(seen.state, leaves, self._arguments)
-        self._tensors, self._result, self.lines = seen.state.tensors, result, seen.lines
+        self._tensors, self.lines = seen.state.tensors, seen.lines
         del deferral.report, seen.found  # a cycle would keep the arguments until a collection
-        return result
 
     @contextmanager
-    def taken_back(self) -> Iterator[Callable[[Replay], Any]]:
+    def taken_back(self) -> Iterator[Callable[[Replay], None]]:
         """In the block, tensors and flags are as before the call, which has computed nothing yet.
 
         Yields a function that lets a replay do the call's work. Unless it does, the call stands.
         """
-        replaced = False
+        journal, replaced = self._deferral.journal, False
 
-        def settle(replay: Replay) -> Any:
+        def settle(replay: Replay) -> None:
             nonlocal replaced
-            result = replay.run(*self._call) if self._deferral.reversible else MISS
-            if replaced := result is not MISS:
-                self._deferral.journal.forget()
-            return result
+            if replaced := self._deferral.reversible:
+                self.result = None  # with it go the parameters' old arrays
+                self._deferral.discard()
+                self.result = replay.run(*self._call)
 
-        self._deferral.journal.exchange()
+        journal.exchange()
         self._set_flags(before=True)
         try:
             yield settle
         finally:
-            self._set_flags(before=False)
             if not replaced:
-                self._deferral.journal.exchange()
+                self._set_flags(before=False)
+                journal.exchange()
 
     def _set_flags(self, before: bool) -> None:
         for place, flag in self._seen.flags:
@@ -174,7 +174,7 @@ class Trial:
             stored = self._remove_stand_ins()
         if stored:
             return Reason(seen.last_write, changes_text(stored[0].path))
-        leaves = flatten(self._result, field_names)[0]
+        leaves = flatten(self.result, field_names)[0]
         alike = map(Result.is_like, recording.results, leaves)
         if len(leaves) != len(recording.results) or not all(alike):
             return Reason(self._line, _OTHER_RESULT)

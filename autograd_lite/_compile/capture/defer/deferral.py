@@ -62,6 +62,7 @@ class Deferral:
         self.reads: dict[SourceLine, None] | None = {} if observed else None
         self.saved = self.wasted = self._flushed = 0.0
         self.journal = Journal(observed)
+        segments.calls += 1
         self._error_state: Any = False  # the last one that was found to be harmless
         self._borrowed: set[int] = set()  # arrays too large to copy, whose operations cannot wait
         self._copied = 0
@@ -87,6 +88,9 @@ class Deferral:
         """An operand that the user cannot change: a copy of an array, unless it is very large."""
         if type(x) is not ndarray:
             return x
+        if 0 in x.strides and x.size > 1:  # a broadcast array
+            distinct = x[tuple(slice(None if stride else 1) for stride in x.strides)]
+            return np.broadcast_to(distinct.astype(x.dtype.newbyteorder("=")), x.shape)
         if x.nbytes > _LARGEST_COPY:
             self._borrowed.add(id(x))
             return x
@@ -254,6 +258,12 @@ class Deferral:
         segment.futures = []
         self.journal.settle()
 
+    def discard(self) -> None:
+        """Drop what is pending, once the journal has taken it back."""
+        self.journal.forget()
+        self.segment.futures = []
+        self.segment = Segment(self._segments.root)
+
     def activity(self) -> Activity:
         """What an observed call has done since this was last asked."""
         work = self._flushed + self.segment.last.work
@@ -266,7 +276,7 @@ class Deferral:
             last, outputs, may_compile=not (self.tentative and self.reversible)
         )
         if ending.executable is None:
-            self.wasted += 0 if ending.compilable else last.length + NATIVE_CALL
+            self.wasted += 0 if ending.streak > 1 else last.work + NATIVE_CALL
             return interpret(ending.program, inputs)
         self.saved += last.work - NATIVE_CALL
         return ending.executable(inputs)

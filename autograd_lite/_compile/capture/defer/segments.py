@@ -35,6 +35,7 @@ from autograd_lite.errors import LimitError, TraceError
 # Work is counted in small NumPy calls, so that no decision depends on a clock.
 ELEMENTS_PER_CALL = 2048
 NATIVE_CALL = 6  # what it costs to enter native code
+FIRST_PROGRAMS, STREAK, SIGHTINGS = 3, 5, 256  # compiling costs as much as hundreds of runs
 MAX_STEPS, MAX_COMPILED_STEPS = 400_000, 20_000  # in a trie, and in one program
 
 
@@ -93,6 +94,8 @@ _NO_STEP.key = None
 class _Ending:
     program: Program
     sightings: int = 0
+    streak: int = 0  # the calls in a row that have had it, up to `last_call`
+    last_call: int = 0
     compilable: bool = True
     executable: Executable | None = None
 
@@ -150,6 +153,7 @@ class Segments:
 
     Attributes:
         executables: Those compiled so far.
+        calls: Those that have deferred their operations.
         size: The steps in the trie.
         lockstep: The function runs on several ranks, which must all round alike, whatever each has
             seen before. So every segment is compiled.
@@ -157,7 +161,7 @@ class Segments:
 
     def __init__(self) -> None:
         self.root, self.size = Step(None, None, None), 0
-        self.lockstep = False
+        self.lockstep, self.calls = False, 0
         self.executables: list[Executable] = []
         self._expansions: dict[Any, list[Var] | None] = {}
 
@@ -191,7 +195,7 @@ class Segments:
         return [Var(x.shape, x.dtype) for x in parts] or None
 
     def ending(self, last: Step, outputs: tuple[Var, ...], may_compile: bool) -> _Ending:
-        """The program for a segment. The more have been compiled, the oftener it must recur."""
+        """The program for a segment. After the first few, one has to recur to be compiled."""
         key = threads.count, outputs
         if (ending := last.endings.get(key)) is None:
             ending = last.endings[key] = _Ending(last.program(outputs))
@@ -199,7 +203,10 @@ class Segments:
             ending.compilable = worth_it or self.lockstep
         if ending.executable is None and ending.compilable and may_compile:
             ending.sightings += 1
-            if self.lockstep or ending.sightings >= 2 ** (len(self.executables) // 4):
+            if (gap := self.calls - ending.last_call) or not ending.streak:
+                ending.streak, ending.last_call = ending.streak + 1 if gap == 1 else 1, self.calls
+            recurs = ending.streak >= STREAK or ending.sightings >= SIGHTINGS
+            if recurs or self.lockstep or len(self.executables) < FIRST_PROGRAMS:
                 try:
                     with untraced(), context.setting(deferral=None, recorder=None):
                         ending.executable = Executable(_expanded(ending.program))

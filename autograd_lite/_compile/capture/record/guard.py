@@ -163,7 +163,7 @@ class Guard:
     def _check_python_state(self) -> None:
         script, state = self._script, self._reachable
         inputs = {source.place.identity for source in self._recording.sources if source.place}
-        items = {}  # unpacking checks a length too, and is the quickest way to read a list
+        items: dict[Any, str] = {}  # unpacking checks a length too, and reads a list soonest
         for live, _, kept in state.containers:
             ordered = id(live) in state.ordered and len(kept) > (type(live) is dict)
             if not kept or not (ordered or type(live) is list):
