@@ -36,6 +36,7 @@ from autograd_lite._core.dtypes import is_float
 
 _LONGEST_SUM = 512  # additions into one accumulator; longer sums go in stages, for accuracy
 _PARALLEL_SUM = 4096  # elements from which a sum over the outermost axis is worth sharing
+_LINE, _BEYOND_L1 = 64, 2**16  # bytes
 _LOAD, _STORE = Load(), Store()
 
 
@@ -342,6 +343,12 @@ def _as_contraction(nest: Nest, target: Target, threads: int) -> Nest:
     reuse = math.prod(counts[i] for i in range(kept) if not b[i])
     a_bytes, b_bytes, budget = footprint(a, b), footprint(b, a), target.cache_bytes // 2
     gathers = not vector_reduction and b[kept - 1] not in (0, 1)
+    # A weight's gradient reads both factors down their columns. Where a tile takes under two cache
+    # lines of each row, those lines compete for a few sets of the first-level cache.
+    row_bytes = min(abs(a[-1]), abs(b[-1])) * dtype.itemsize
+    by_columns = not (vector_reduction or a[kept - 1]) and extents[-1] * dtype.itemsize < 2 * _LINE
+    by_columns &= row_bytes > _LINE and length * row_bytes >= _BEYOND_L1 and reuse >= 8
+    gathers |= by_columns and counts[-1] > 1
     outer = (
         b
         if gathers or (b_bytes > budget and (b_bytes > a_bytes or reuse >= 8))
