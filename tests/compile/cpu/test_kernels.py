@@ -73,7 +73,15 @@ def test_long_float32_sums_keep_their_accuracy():
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "sizes", [(700, 1100, 650), (20, 9001, 209), (1, 3000, 700), (2100, 520, 3), (64, 600, 2048)]
+    "sizes",
+    [
+        (700, 1100, 650),
+        (20, 9001, 209),
+        (1, 3000, 700),
+        (2100, 520, 3),
+        (64, 600, 2048),
+        (611, 203, 93),
+    ],
 )
 def test_large_products_and_their_gradients(sizes, dtype):
     rng, (m, k, n) = np.random.default_rng(0), sizes
