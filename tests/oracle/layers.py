@@ -48,7 +48,7 @@ CASES = [
     v[:3] * stepped('SGD')  ==  v[:3] * (START - 0.1 * GRADIENT)
     v[:3] * stepped('Adam')  ==  v[:3] * (START - 0.1 * GRADIENT / (abs(GRADIENT) + 1e-8))
     v[:3] * stepped('RMSprop')  ==  v[:3] * (START - GRADIENT / (abs(GRADIENT) + 1e-7))
-    after(lambda a: a.assign(a * 1), np.sin(x))  ==  np.sin(x)
+    after(lambda a: a.assign(a * 1), ag.asarray(np.sin(x)))  ==  np.sin(x)
     np.spacing(np.full_like(x, 3)) * x
     """)
 ]

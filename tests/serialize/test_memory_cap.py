@@ -33,7 +33,7 @@ x = ag.Tensor(1.0, requires_grad=True)
         ("ag.jacobian(np.exp)(np.ones(10**6))", "1,000,000 by 1,000,000"),
         ("ag.hessian(lambda x: (x**3).sum())(np.ones(10**6))", "1,000,000 by 1,000,000"),
     ],
-    ids=["graph", "drawing", "explanation", "recording", "jacobian", "hessian"],
+    ids=["graph", "drawing", "explanation", "jacobian", "hessian"],
 )
 def test_it_is_refused_within_a_gibibyte(call, message):
     one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}  # each reserves addresses

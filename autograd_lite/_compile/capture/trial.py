@@ -172,6 +172,8 @@ class Trial:
         finally:
             self._set_flags(before=True)
             stored = self._remove_stand_ins()
+        if not retracing.complete:  # a handler for all exceptions has let it go another way
+            return Reason(self._line, _TYPE_TEST)
         if stored:
             return Reason(seen.last_write, changes_text(stored[0].path))
         leaves = flatten(self.result, field_names)[0]

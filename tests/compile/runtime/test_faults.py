@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import autograd_lite as ag
-from autograd_lite._compile.capture import function
+from autograd_lite._compile.capture import dispatcher
 from autograd_lite._compile.runtime import cache
 from autograd_lite._program import recorder
 from autograd_lite.errors import TraceError
@@ -165,9 +165,9 @@ def test_memory_stays_flat_over_many_steps(wrap):
 def test_memory_stays_bounded_over_many_shapes(monkeypatch):
     def live_entries():
         gc.collect()
-        return sum(type(x) is function.Replay for x in gc.get_objects())
+        return sum(type(x) is dispatcher.Replay for x in gc.get_objects())
 
-    monkeypatch.setattr(function, "MAX_REPLAYS", 4)
+    monkeypatch.setattr(dispatcher, "MAX_REPLAYS", 4)
     compiled, before = ag.compile(lambda x: x * 2), live_entries()
     for size in range(1, 80):
         assert compiled(np.ones(size)).sum() == 2 * size

@@ -3,7 +3,6 @@
 import gc
 import sys
 import sysconfig
-import threading
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -50,8 +49,7 @@ class _Tracer:
         self._debugger: Any = None
         self._ignored: dict[int, CodeType] = {}
         self._importing: FrameType | None = None
-        self._collector: int | None = None  # the thread that it is running in
-        self.complete = False
+        self.complete = self._collects = False
         self.error: BaseException | None = None  # the last one that reached the user's code
 
     @contextmanager
@@ -65,29 +63,24 @@ class _Tracer:
             return None if id(frame.f_code) in ignored else start(frame, event, argument)
 
         trace.is_ours = True  # type: ignore[attr-defined]
-        gc.callbacks.insert(0, self._collecting)
-        gc.callbacks.append(self._collected)
+        self._collects = gc.isenabled()
         try:
+            gc.disable()  # what the collector runs in between would seem to be part of the call
             sys.settrace(trace)
             yield
         finally:
             self.complete = sys.gettrace() is trace
             if self.complete or sys.gettrace() is None:  # unless breakpoint() took over
                 sys.settrace(outer)
-            gc.callbacks.remove(self._collecting)
-            gc.callbacks.remove(self._collected)
+            self._resume_collecting()
 
-    # What the garbage collector runs in between is no part of the call.
-
-    def _collecting(self, phase: str, _: Any) -> None:
-        self._collector = threading.get_ident()
-
-    def _collected(self, phase: str, _: Any) -> None:
-        self._collector = None if phase == "stop" else self._collector
+    def _resume_collecting(self) -> None:
+        if self._collects:
+            gc.enable()
 
     def _start(self, frame: FrameType, event: str, argument: Any) -> Any:
         inner = self._debugger and self._debugger(frame, event, argument)
-        if self._importing or (self._collector and self._collector == threading.get_ident()):
+        if self._importing:
             return inner
         if frame.f_code.co_name == "_find_and_load":
             self._importing = frame
@@ -196,6 +189,7 @@ class Observation(_Tracer):
             self.path.append(offset)
         if len(self.path) > MAX_INSTRUCTIONS_WATCHED:
             sys.settrace(None)
+            self._resume_collecting()
         if self._writer and _has_left(frame, self._writer):
             self._writer = None
             self._find_changes(self.last_write)
