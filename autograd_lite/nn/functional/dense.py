@@ -30,7 +30,7 @@ def linear(input: Any, weight: Any, bias: Any = None) -> Tensor:
     >>> linear([[1.0, 2.0]], [[3.0, 4.0]], [0.5])
     Tensor([[11.5]])
     """
-    x, w = as_value(input), weight if isinstance(weight, Tensor) else Tensor(weight)
+    x, w = as_value(input), weight if is_tensor(weight) else Tensor(weight)
     shape = w.shape
     if len(shape) != 2 or x.shape[-1:] != shape[1:]:
         raise ShapeError(
