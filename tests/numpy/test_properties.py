@@ -194,7 +194,7 @@ def test_compiled_against_eager(case):
     function = with_gradients(case)
     compiled = ag.compile(function, strict=True)
     if case.dynamic:
-        with pytest.raises(TraceError, match="reads a value|needs the values"):
+        with pytest.raises(TraceError, match=r"reads a value|needs the values"):
             compiled(*case.inputs())
         return
     for draw in range(2):

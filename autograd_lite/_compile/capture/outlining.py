@@ -12,10 +12,12 @@ from itertools import groupby
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from autograd_lite._objects.reach import names
 from autograd_lite._objects.source import library, nested
 
 _CALL = "_outlined_"  # the parameter through which the rest of the function calls the run
 _NEEDS_ITS_FRAME = {"super", "locals", "vars", "eval", "exec", "breakpoint"}
+_SHOWS_THE_GRAPH = {"draw", "explain"}
 _LEAST_SHARE = 0.5  # of the call's work, for which a run is worth a program of its own
 
 
@@ -67,6 +69,8 @@ class Source:
         self, lines: Mapping[int, Activity], wrap: Callable[[FunctionType], Any]
     ) -> FunctionType | None:
         """The function, calling `wrap(run)` in place of its busiest run that needs no Python."""
+        if not _SHOWS_THE_GRAPH.isdisjoint(names(self._function.__code__)):
+            return None  # a replay keeps no graph to show
         body = self._node.body
         done = [_total(lines.get(n, Activity()) for n in _span(statement)) for statement in body]
         movable = [not x.needs_python and _is_movable(s) for x, s in zip(done, body, strict=True)]

@@ -110,6 +110,17 @@ def a_closure_that_sees_a_later_value(wrap):
     yield [step(ag.Tensor(X * i)) for i in range(8)], log
 
 
+def a_step_that_explains_its_graph(wrap):
+    w = ag.Tensor(X, requires_grad=True, name="w")
+
+    @wrap
+    def step():
+        loss = np.tanh(w * w).sum()
+        return str(ag.explain(loss))
+
+    yield [step() for _ in range(4)]
+
+
 @pytest.mark.parametrize(
     ("run", "outlined"),
     [
@@ -118,6 +129,7 @@ def a_closure_that_sees_a_later_value(wrap):
         (a_backward_pass_after_the_read, True),
         (a_variable_that_may_be_unbound, False),
         (a_closure_that_sees_a_later_value, False),
+        (a_step_that_explains_its_graph, False),
     ],
 )
 def test_the_outcome_is_the_plain_one(run, outlined):
