@@ -153,6 +153,17 @@ def arguments_of_other_kinds(wrap):
             yield product(np.matrix([[1.0, i], [3, 4]]))
 
 
+def test_a_pytorch_tensor_as_an_argument():
+    torch = pytest.importorskip("torch")
+    w, kept = ag.Tensor(X), torch.ones(4)
+    f = ag.compile(lambda x: np.sin(w * x) * 2)
+    for i in range(2, 12):
+        kept += 1
+        for x in (kept, torch.full((4,), float(i))):
+            np.testing.assert_allclose(f(x).numpy(), np.sin(X * i) * 2, atol=1e-12)
+    assert f.recordings <= 1 and "torch.Tensor" in f.why_slow()[0]
+
+
 @program()
 def iterators_and_draws(wrap):
     cycle, count = itertools.cycle([ag.Tensor(X), ag.Tensor(-X)]), itertools.count()
