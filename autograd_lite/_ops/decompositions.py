@@ -224,12 +224,14 @@ eigh = stacked(
     multiple=True,
     infer=lambda x, upper: [(x.shape[:-1], real_dtype(x)), like_operand(x)],
     gauge=_fixed_gauge,
+    may_raise=True,
 )
 eigvalsh = stacked(
     "eigvalsh",
     lambda x, upper: np.linalg.eigvalsh(x, "U" if upper else "L"),
     lambda g, x, upper: _through_eigenvalues(g, eigh(x, upper=upper)[1], upper),
     infer=lambda x, upper: (x.shape[:-1], real_dtype(x)),
+    may_raise=True,
 )
 
 
@@ -256,6 +258,7 @@ eig = stacked(
     multiple=True,
     infer=lambda x: [(x.shape[:-1], dtype_of(x, 1j)), (x.shape, dtype_of(x, 1j))],
     gauge=_fixed_gauge,
+    may_raise=True,
 )
 
 
@@ -304,10 +307,12 @@ svd = stacked(
     multiple=True,
     infer=_infer_svd,
     gauge=_svd_gauge,
+    may_raise=True,
 )
 svdvals = stacked(
     "svdvals",
     np.linalg.svdvals,
     lambda g, x: _through_singular_values(g, *svd(x, complete=False)),
     infer=lambda x: _infer_svd(x, False)[1],
+    may_raise=True,
 )

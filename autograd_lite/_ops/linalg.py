@@ -103,6 +103,7 @@ pinv = stacked(
     lambda x, rcond: np.linalg.pinv(x, rcond),
     _pinv_rule,
     infer=lambda x, rcond: ((*x.shape[:-2], x.shape[-1], x.shape[-2]), x.dtype),
+    may_raise=True,
 )
 
 

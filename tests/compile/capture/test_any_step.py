@@ -543,6 +543,7 @@ def errors_that_the_step_handles(wrap):
     steps = [
         attempt(overflow, FloatingPointError),
         attempt(lambda x: np.linalg.cholesky(w * (0.5 - x)).sum(), np.linalg.LinAlgError),
+        attempt(lambda x: np.linalg.svdvals(w + np.where(x, np.nan, 0)).sum(), ValueError),
         attempt(lambda x: (w * 2)[(x * 3).astype(int)].sum(), IndexError),
         attempt(lambda x: F.cross_entropy(w * 2, (x * [3, 0]).astype(int)), IndexError),
     ]
