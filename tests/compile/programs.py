@@ -7,6 +7,7 @@ by guard pages, so code that strays from its memory is caught too.
 import ctypes
 import mmap
 import sys
+import types
 import warnings
 from collections import defaultdict
 from contextlib import contextmanager, nullcontext
@@ -20,6 +21,7 @@ from autograd_lite._compile.eager import kernels, threaded_numpy
 from autograd_lite._compile.eager.backend import KernelBackend
 from autograd_lite._compile.runtime import buffer_pool, cache, threads
 from autograd_lite._compile.runtime.thread_pool import pool
+from autograd_lite._objects.reach import untraced
 from autograd_lite._ops import elementwise
 
 SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 31, 32, 64, 67, 130]
@@ -288,6 +290,22 @@ def nudged(array, seed):
     return np.asarray(array * (1 + noise * np.finfo(array.dtype).eps * 2), array.dtype)
 
 
+def as_ours(function):
+    """The function as if it were the package's, so that `compile` does not observe it."""
+    scope = {"__name__": "autograd_lite"}
+    return types.FunctionType(function.__code__, scope, closure=function.__closure__)
+
+
+def uncached(block=untraced):
+    """In place of the disk cache. The mocks that compiling calls are no part of a program."""
+
+    def cached(key, make):
+        with block():
+            return make()
+
+    return as_ours(cached)
+
+
 def run(builder, compiled, nudge=False):
     """The results, gradients and updated inputs of one step of the program, or its error."""
     steps, extra = tuple(builder.steps), len(builder.steps) // 2
@@ -334,7 +352,7 @@ def varied_schedule(seed):
     with (
         mock.patch.multiple(schedule, **limits) if seed % 3 else nullcontext(),
         mock.patch.object(threads, "count", 3 if seed % 7 == 0 else 2),
-        mock.patch.object(cache, "cached", lambda key, make: make()),
+        mock.patch.object(cache, "cached", uncached()),
     ):
         yield
 

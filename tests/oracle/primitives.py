@@ -3,7 +3,6 @@
 import gc
 import importlib
 import pkgutil
-import types
 from contextlib import contextmanager
 from unittest import mock
 
@@ -11,6 +10,7 @@ import autograd_lite as ag
 from autograd_lite._compile.eager.backend import KernelBackend
 from autograd_lite._compile.runtime import executable
 from autograd_lite._core import FREED, OUTPUT, Op
+from tests.compile.programs import as_ours
 
 
 def every_primitive():
@@ -21,12 +21,6 @@ def every_primitive():
             for module in pkgutil.walk_packages(path, f"{package.name}."):
                 importlib.import_module(module.name)
     return {x for x in gc.get_objects() if type(x) is Op} - {FREED, OUTPUT}
-
-
-def as_ours(function):
-    """The function as if it were the package's, so that `compile` does not observe it."""
-    scope = {"__name__": "autograd_lite"}
-    return types.FunctionType(function.__code__, scope, closure=function.__closure__)
 
 
 @contextmanager
