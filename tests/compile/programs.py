@@ -59,6 +59,19 @@ BINARY = [
 ]
 
 
+def as_ours(function):
+    """A mock as if it were the package's, so that `compile` does not observe it."""
+    scope = function.__globals__ | {"__name__": "autograd_lite"}
+    return types.FunctionType(function.__code__, scope, closure=function.__closure__)
+
+
+@as_ours
+def uncached(key, make):
+    with untraced():
+        return make()
+
+
+@as_ours
 def guarded(array, at_end):
     """A copy that ends, or starts, at a page that may not be touched."""
     page = mmap.PAGESIZE
@@ -77,10 +90,12 @@ def guarded(array, at_end):
 def guarded_memory():
     """Give each call an arena and outputs that end at guard pages, and are full of NaNs."""
 
+    @as_ours
     def poisoned(shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
         return guarded(np.full(size, 255, np.uint8), True).view(dtype).reshape(shape)
 
+    @as_ours
     def new_block(size):
         memory = poisoned(size, np.uint8)
         return memory, memory.ctypes.data + 64
@@ -90,7 +105,9 @@ def guarded_memory():
         mock.patch.object(buffer_pool, "_new_block", new_block),
         mock.patch.object(buffer_pool._Idle, "blocks", defaultdict(list)),
         mock.patch.object(buffer_pool, "SMALL", 0),
-        mock.patch.object(buffer_pool, "page_aligned", lambda size: poisoned(size, np.uint8)),
+        mock.patch.object(
+            buffer_pool, "page_aligned", as_ours(lambda size: poisoned(size, np.uint8))
+        ),
     ):
         yield
     pool().arenas.clear()
@@ -290,22 +307,6 @@ def nudged(array, seed):
     return np.asarray(array * (1 + noise * np.finfo(array.dtype).eps * 2), array.dtype)
 
 
-def as_ours(function):
-    """The function as if it were the package's, so that `compile` does not observe it."""
-    scope = {"__name__": "autograd_lite"}
-    return types.FunctionType(function.__code__, scope, closure=function.__closure__)
-
-
-def uncached(block=untraced):
-    """In place of the disk cache. The mocks that compiling calls are no part of a program."""
-
-    def cached(key, make):
-        with block():
-            return make()
-
-    return as_ours(cached)
-
-
 def run(builder, compiled, nudge=False):
     """The results, gradients and updated inputs of one step of the program, or its error."""
     steps, extra = tuple(builder.steps), len(builder.steps) // 2
@@ -352,7 +353,7 @@ def varied_schedule(seed):
     with (
         mock.patch.multiple(schedule, **limits) if seed % 3 else nullcontext(),
         mock.patch.object(threads, "count", 3 if seed % 7 == 0 else 2),
-        mock.patch.object(cache, "cached", uncached()),
+        mock.patch.object(cache, "cached", uncached),
     ):
         yield
 
