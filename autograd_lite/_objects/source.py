@@ -76,12 +76,11 @@ def library(thing: Any) -> str | None:
         name = thing.f_globals.get("__name__", "")
     else:
         name = thing.__name__ if isinstance(thing, ModuleType) else str(thing.__module__)
-    return _library_of(name.partition(".")[0])
-
-
-def _library_of(package: str) -> str | None:
-    if package in _KNOWN or package.startswith("namedtuple_"):  # the globals of generated methods
-        return package if package in _KNOWN else "collections"
+    package = name.partition(".")[0]
+    if package in _KNOWN:
+        return package
+    if package.startswith("namedtuple_"):  # the globals of its generated methods
+        return "collections"
     if package not in sys.stdlib_module_names or package == "__main__":
         return None
     file = getattr(sys.modules.get(package), "__file__", None) or ""

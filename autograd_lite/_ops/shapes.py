@@ -39,6 +39,11 @@ reshape = Op(
 )
 
 
+def unbroadcast(x: np.ndarray) -> np.ndarray:
+    """A view with just one entry along each axis of stride 0."""
+    return x[tuple(slice(None if stride else 1) for stride in x.strides)]
+
+
 @functools.lru_cache(maxsize=1024)
 def inverse_permutation(axes: Shape) -> tuple[int, ...]:
     """The axes of the transposition that undoes `axes`."""

@@ -122,7 +122,7 @@ class Tensor(ArrayMethods):
 
     def _refuse_to_drop_gradient(self, conversion: str, instead: str) -> None:
         value: Any = self
-        while isinstance(value, Tensor) and value._trace.level >= 0:
+        while is_tensor(value):
             value = value._current()
             if value._trace.carries_gradient(value):
                 raise GradientError(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from autograd_lite._compile.cpu.codegen.prefetch import LINE
 from autograd_lite._compile.cpu.spec import Line, Literal, Load, Spec, Store, lines_of
 from autograd_lite._compile.cpu.target import Target
 from autograd_lite._compile.cpu.tiling import Axis, choose_tile, chunk_size, in_chunks
@@ -36,7 +37,7 @@ from autograd_lite._core.dtypes import is_float
 
 _LONGEST_SUM = 512  # additions into one accumulator; longer sums go in stages, for accuracy
 _PARALLEL_SUM = 4096  # elements from which a sum over the outermost axis is worth sharing
-_LINE, _BEYOND_L1 = 64, 2**16  # bytes
+_BEYOND_L1 = 2**16  # bytes
 _LOAD, _STORE = Load(), Store()
 
 
@@ -346,8 +347,8 @@ def _as_contraction(nest: Nest, target: Target, threads: int) -> Nest:
     # A weight's gradient reads both factors down their columns. Where a tile takes under two cache
     # lines of each row, those lines compete for a few sets of the first-level cache.
     row_bytes = min(abs(a[-1]), abs(b[-1])) * dtype.itemsize
-    by_columns = not (vector_reduction or a[kept - 1]) and extents[-1] * dtype.itemsize < 2 * _LINE
-    by_columns &= row_bytes > _LINE and length * row_bytes >= _BEYOND_L1 and reuse >= 8
+    by_columns = not (vector_reduction or a[kept - 1]) and extents[-1] * dtype.itemsize < 2 * LINE
+    by_columns &= row_bytes > LINE and length * row_bytes >= _BEYOND_L1 and reuse >= 8
     gathers |= by_columns and counts[-1] > 1
     outer = (
         b

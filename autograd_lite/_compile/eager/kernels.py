@@ -36,7 +36,7 @@ from autograd_lite._core import (
 )
 from autograd_lite._ops.elementwise import power, stop_gradient
 from autograd_lite._ops.products import BLAS_THREADED, matmul
-from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided
+from autograd_lite._ops.shapes import concatenate, inverse_permutation, strided, unbroadcast
 from autograd_lite._program.program import Instruction, Program
 from autograd_lite._program.recorder import trace
 from autograd_lite._tensor.context import context
@@ -61,7 +61,7 @@ def forward(op: Op, arrays: Sequence[Value], options: Options) -> Value:
         return None
     if op.family is ELEMENTWISE and len(arrays) == 1 and 0 in arrays[0].strides:
         (x,) = arrays  # such as the gradient of a sum: each distinct element needs doing once
-        if (distinct := x[tuple(slice(None if step else 1) for step in x.strides)]).size < x.size:
+        if (distinct := unbroadcast(x)).size < x.size:
             return np.broadcast_to(op(distinct, **options), x.shape)
 
     def function(*operands: Value) -> Sequence[Value]:

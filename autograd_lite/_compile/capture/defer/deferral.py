@@ -5,7 +5,7 @@ plain one does. An operation that could raise is checked, or run, at the line th
 """
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from autograd_lite._core.dtypes import is_exact, is_float, is_number
 from autograd_lite._objects.source import SourceLine, user_line
 from autograd_lite._ops.elementwise import add, divide, multiply, power, require, subtract
 from autograd_lite._ops.indexing import slice_
+from autograd_lite._ops.shapes import unbroadcast
 from autograd_lite._program import recorder
 from autograd_lite._program.program import Var
 from autograd_lite._tensor.context import context
@@ -89,8 +90,7 @@ class Deferral:
         if type(x) is not ndarray:
             return x
         if 0 in x.strides and x.size > 1:  # a broadcast array
-            distinct = x[tuple(slice(None if stride else 1) for stride in x.strides)]
-            return np.broadcast_to(distinct.astype(x.dtype.newbyteorder("=")), x.shape)
+            return np.broadcast_to(unbroadcast(x).astype(x.dtype.newbyteorder("=")), x.shape)
         if x.nbytes > _LARGEST_COPY:
             self._borrowed.add(id(x))
             return x
@@ -210,7 +210,7 @@ class Deferral:
         return pending or op is not slice_  # whose key may be new on every call
 
     def _at_once(self, op: Op, values: Sequence[Value], options: Options) -> Value:
-        arrays = [x._data.result() if type(x) is Deferred else x for x in values]
+        arrays = [*map(computed, values)]
         try:
             return run(op, arrays, options)
         except Exception:
@@ -227,10 +227,10 @@ class Deferral:
         return not raises
 
     def backward(
-        self, seeds: Iterable[tuple[Node, Value]], keep: Callable[[Any], bool], retain_graph: bool
+        self, seeds: list[tuple[Node, Value]], keep: Callable[[Any], bool], retain_graph: bool
     ) -> dict[Any, Value]:
         """The core's reverse pass, as one operation where that is possible."""
-        found = None if mode.observers else deferred_backward(self, [*seeds], keep, retain_graph)
+        found = None if mode.observers else deferred_backward(self, seeds, keep, retain_graph)
         return backward(seeds, keep, retain_graph) if found is None else found
 
     # Reading

@@ -78,11 +78,7 @@ def same(a: Any, b: Any) -> bool:
 
 
 def same_content(live: Any, kept: Any) -> bool:
-    """Whether an array, set or the like still equals the copy that was kept."""
+    """Whether a small array or a bytearray still equals the copy that was kept."""
     if not isinstance(live, np.ndarray):
         return bool(live == kept)
-    if (live.shape, live.dtype) != (kept.shape, kept.dtype):
-        return False
-    if live.nbytes < 4096 or live.itemsize not in (1, 2, 4, 8) or live.dtype.hasobject:
-        return live.tobytes() == kept.tobytes()
-    return np.array_equal(live.view(f"u{live.itemsize}"), kept.view(f"u{live.itemsize}"))
+    return (live.shape, live.dtype) == (kept.shape, kept.dtype) and live.tobytes() == kept.tobytes()
